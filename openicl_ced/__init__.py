@@ -1,0 +1,51 @@
+"""Pick in-context demonstrations by cross-entropy difference (CED)."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from openicl_ced.config import CEDConfig
+from openicl_ced.errors import CEDError, OvertrainingWarning
+
+if TYPE_CHECKING:
+    from openicl_ced.evaluation import compare
+    from openicl_ced.inferencers.api import APIInferencer
+    from openicl_ced.retrievers.ced import CEDRetriever
+    from openicl_ced.retrievers.fitted import FittedRetriever
+    from openicl_ced.retrievers.registration import register
+    from openicl_ced.selection import Selection
+    from openicl_ced.selector import CEDSelector
+
+__version__ = "0.1.0"
+__all__ = [
+    "APIInferencer",
+    "CEDConfig",
+    "CEDError",
+    "CEDRetriever",
+    "CEDSelector",
+    "FittedRetriever",
+    "OvertrainingWarning",
+    "Selection",
+    "compare",
+    "register",
+]
+
+# These need torch, and most of them OpenICL, so each is imported on first use.
+_MODULE_OF = {
+    "APIInferencer": "inferencers.api",
+    "CEDRetriever": "retrievers.ced",
+    "CEDSelector": "selector",
+    "FittedRetriever": "retrievers.fitted",
+    "Selection": "selection",
+    "compare": "evaluation",
+    "register": "retrievers.registration",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,41 @@
+"""The `openicl-ced` command. Commands import their work late, so that --help answers at once."""
+
+from typing import Annotated
+
+import typer
+
+from openicl_ced import CEDError, __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"openicl-ced {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Print and exit."),
+    ] = False,
+) -> None:
+    """Pick in-context demonstrations by cross-entropy difference."""
+
+
+@app.command()
+def doctor() -> None:
+    """Print versions, device, kernel path and active repairs, and the cure for a broken install."""
+    from openicl_ced.cli.doctor import run
+
+    raise typer.Exit(run())
+
+
+def main() -> None:
+    try:
+        app()
+    except CEDError as error:
+        typer.echo(f"openicl-ced: {error}", err=True)
+        raise SystemExit(1) from None

@@ -1,0 +1,80 @@
+"""How adapters are trained and queries are scored."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Literal, Self, get_args
+
+from openicl_ced.errors import InputError, require_choice, require_integer
+
+Scoring = Literal["exact", "shortlist", "gradient"]
+Optimizer = Literal["adam", "sgd"]
+TrainOn = Literal["input", "input_and_output"]
+
+_MINIMUM = {"shortlist": 1, "steps": 1, "dev_size": 0, "max_length": 2, "seed": 0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CEDConfig:
+    """The settings of a selector, checked when they are made.
+
+    Attributes:
+        scoring: "exact" runs every adapter on every query. "gradient" is its first-order
+            estimate. "shortlist" ranks by that estimate and scores the best few exactly.
+        shortlist: How many candidates "shortlist" scores exactly; never fewer than are asked for.
+        steps: Optimiser steps for each adapter; the most it may take under early stopping.
+        learning_rate: The optimiser's rate.
+        optimizer: "adam" or "sgd".
+        train_on: Whether an adapter learns a demonstration's input, or its output as well.
+        dev_size: How many pool texts to draw for early stopping, unless `dev_texts` are given.
+            With neither, every adapter takes all its steps.
+        seed: Decides which texts are drawn. Nothing else is random.
+        max_length: Tokens kept of a text. A longer one loses its middle.
+        target_modules: The linear modules to scale, named as for peft. By default, peft's choice.
+        feedforward_modules: Those of them whose input is scaled, not their output.
+        batch_tokens: The most tokens in one batch. By default, what suits the device.
+    """
+
+    scoring: Scoring = "shortlist"
+    shortlist: int = 8
+    steps: int = 1
+    learning_rate: float = 1e-2
+    optimizer: Optimizer = "adam"
+    train_on: TrainOn = "input"
+    dev_size: int = 0
+    seed: int = 0
+    max_length: int = 256
+    target_modules: Sequence[str] | None = None
+    feedforward_modules: Sequence[str] | None = None
+    batch_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("scoring", self.scoring, get_args(Scoring))
+        require_choice("optimizer", self.optimizer, get_args(Optimizer))
+        require_choice("train_on", self.train_on, get_args(TrainOn))
+        for name, minimum in _MINIMUM.items():
+            require_integer(name, getattr(self, name), minimum=minimum)
+        if self.batch_tokens is not None:
+            require_integer("batch_tokens", self.batch_tokens, minimum=1)
+        rate = self.learning_rate
+        if isinstance(rate, bool) or not isinstance(rate, Real) or not 0 < rate < math.inf:
+            raise InputError(f"learning_rate must be a positive number, not {rate!r}")
+        for name in ("target_modules", "feedforward_modules"):
+            object.__setattr__(self, name, _module_names(name, getattr(self, name)))
+        if self.target_modules == ():
+            raise InputError("target_modules is empty; name a module, or leave it as None")
+
+    @classmethod
+    def paper(cls, **changes: Any) -> Self:
+        """The paper's recipe: many epochs, early stopping for each adapter, exact scoring."""
+        recipe = {"scoring": "exact", "steps": 20, "learning_rate": 3e-2, "dev_size": 64}
+        return cls(**{**recipe, **changes})
+
+
+def _module_names(setting: str, names: object) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    if not isinstance(names, list | tuple | set) or not all(isinstance(n, str) for n in names):
+        raise InputError(f"{setting} must be a list of module names, not {names!r}")
+    return tuple(sorted(set(names)))

@@ -1,0 +1,45 @@
+"""What this package raises. Each refusal also extends the built-in that fits it."""
+
+from numbers import Integral
+
+
+class CEDError(Exception):
+    """The base of every refusal."""
+
+
+class InputError(CEDError, ValueError):
+    """A setting, an argument or a row of data cannot be used."""
+
+
+class ModelNotFoundError(CEDError, OSError):
+    """A model or its tokenizer could not be loaded."""
+
+
+class UnsupportedModelError(CEDError, ValueError):
+    """The model loads, but its loss cannot be reproduced."""
+
+
+class NumericalError(CEDError, ArithmeticError):
+    """A loss or a gradient is not finite."""
+
+
+class OutOfMemoryError(CEDError, MemoryError):
+    """Even one text does not fit in memory."""
+
+
+class StorageError(CEDError, OSError):
+    """A file or folder cannot be read or written."""
+
+
+class OvertrainingWarning(UserWarning):
+    """Adapters moved so far that exact scores no longer say which texts are alike."""
+
+
+def require_integer(name: str, value: object, *, minimum: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+
+
+def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
