@@ -1,0 +1,108 @@
+"""A comparison as one HTML page. The layout is in page/."""
+
+import base64
+import hashlib
+from collections import Counter
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+
+from openicl_ced.evaluation import figures, tables
+from openicl_ced.evaluation.intervals import Estimate
+from openicl_ced.evaluation.rows import members_of
+from openicl_ced.evaluation.shares import is_grouped
+
+if TYPE_CHECKING:
+    from openicl_ced.evaluation.result import Comparison, Run
+
+_MOST_SOURCES = 12  # a grid of 77 groups by 77 says nothing
+
+
+def render(result: "Comparison") -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    script, runs = _asset("report.js"), list(result.runs.values())
+    grouped = is_grouped(result.pool, result.queries)
+    return environment.from_string(_asset("report.html")).render(
+        result=result,
+        show=tables,
+        colour=figures.colour,
+        verdict=_verdict,
+        members=members_of(result.queries),
+        shares=result.shares,
+        scale=_scale(runs),
+        scatter=figures.score_against_time(runs),
+        sources={name: _sources(result, run) for name, run in result.runs.items() if grouped},
+        data=_data(result),
+        style=_asset("report.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _asset(name: str) -> str:
+    return files("openicl_ced.evaluation").joinpath("page", name).read_text(encoding="utf-8")
+
+
+def _verdict(difference: Estimate) -> str:
+    return "higher" if difference.low > 0 else "lower" if difference.high < 0 else "within noise"
+
+
+def _scale(runs: list["Run"]) -> tuple[float, float]:
+    """Where the axis of the interval bars starts, and how long it is."""
+    low = min(min(run.score.macro.low, run.score.macro.value) for run in runs)
+    high = max(max(run.score.macro.high, run.score.macro.value) for run in runs)
+    margin = (high - low) / 20 or 1.0
+    return low - margin, high - low + 2 * margin
+
+
+def _sources(result: "Comparison", run: "Run") -> dict[str, Any] | None:
+    """For each group of queries, the share of its picks that each group of the pool supplied."""
+    counts: dict[str, Counter[str]] = {group: Counter() for group in result.metrics}
+    for query, retrieved in zip(result.queries, run.retrieved, strict=True):
+        counts[query.group].update(result.pool[i].group for i in retrieved)
+    if not any(counts.values()):
+        return None
+    columns = list(dict.fromkeys([*counts, *(row.group for row in result.pool)]))
+    shares = {
+        group: {source: n / count.total() for source, n in count.most_common()}
+        for group, count in counts.items()
+    }
+    return {"columns": columns if len(columns) <= _MOST_SOURCES else None, "shares": shares}
+
+
+def _data(result: "Comparison") -> dict[str, Any]:
+    """What the query browser reads. Prompts repeat the pool, so each line is stored once."""
+    lines: dict[str, int] = {}
+
+    def numbered(text: str) -> list[int]:
+        return [lines.setdefault(line, len(lines)) for line in text.split("\n")]
+
+    runs = [
+        {
+            "name": name,
+            "colour": figures.colour(position),
+            "retrieved": run.retrieved,
+            "picks": run.picks,
+            "prompts": [numbered(prompt) for prompt in run.prompts],
+            "predictions": [str(prediction) for prediction in run.predictions],
+            "scores": run.query_scores,
+        }
+        for position, (name, run) in enumerate(result.runs.items())
+    ]
+    pool, queries = (
+        [{"lines": numbered(row.text), "answers": row.answers, "group": row.group} for row in rows]
+        for rows in (result.pool, result.queries)
+    )
+    return {
+        "runs": runs,
+        "baseline": list(result.runs).index(result.baseline),
+        "groups": list(result.metrics),
+        "grouped": is_grouped(result.pool, result.queries),
+        "pool": pool,
+        "queries": queries,
+        "lines": list(lines),
+    }

@@ -1,0 +1,49 @@
+"""Comparisons with made-up answers, for tests of what is done with a result."""
+
+import numpy as np
+
+from openicl_ced.evaluation.intervals import resample, summarise
+from openicl_ced.evaluation.result import Comparison, Run
+from openicl_ced.evaluation.rows import Row, members_of
+
+
+def made_up(*, queries=30, names=("ced", "random"), groups=("cats", "dogs"), extra="", shots=2):
+    """The first retriever picks in-domain and is always right. The others are right by turns."""
+
+    def rows(kind, count):
+        return [
+            Row(f"{kind} {i}.{extra}", [f"gold{i}{extra}"], groups[i % len(groups)], "pets")
+            for i in range(count)
+        ]
+
+    pool, asked = rows("example", 8 * len(groups)), rows("question", queries)
+    members = members_of(asked)
+    scores = [np.ones(queries)] + [np.arange(queries) % 3 // 2.0 for _ in names[1:]]
+    tables = [resample(members, lambda _, rows, s=s: s[rows].mean(), seed=0) for s in scores]
+    runs = {}
+    for position, name in enumerate(names):
+        retrieved = [
+            [(q + position + shot * len(groups)) % len(pool) for shot in range(shots)]
+            for q in range(queries)
+        ]
+        runs[name] = Run(
+            score=summarise(tables[position], list(members)),
+            difference=summarise(tables[position] - tables[-1], list(members)),
+            selection_seconds=12.0 * (position == 0),
+            building_timed=position == 0,
+            retrieved=retrieved,
+            picks=[picked[:1] for picked in retrieved],
+            prompts=[
+                f"{pool[p[0]].text}\n\n{q.text}" for p, q in zip(retrieved, asked, strict=True)
+            ],
+            predictions=[f"said{position}-{q}.{extra}" for q in range(queries)],
+            query_scores=scores[position].tolist(),
+        )
+    return Comparison(
+        runs=runs,
+        baseline=names[-1],
+        metrics=dict.fromkeys(members, "accuracy"),
+        settings={"model": f"made-up{extra}"},
+        pool=pool,
+        queries=asked,
+    )

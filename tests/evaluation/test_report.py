@@ -1,0 +1,125 @@
+"""The HTML report, in a real browser."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.evaluation.made_up import made_up
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+MARKUP = """</script><!--<script><img src=x onerror="document.title='x'"> {{ 7*7 }} $a$ &amp; '"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop("the report is tested in a browser, and there is no chromium on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a result's report. Afterwards, it must have raised nothing and fetched nothing."""
+    page, problems, fetched = browser.new_page(offline=True), [], []
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda request: fetched.append(request.url))
+    path = tmp_path / "report.html"
+
+    def open_report(result):
+        page.goto(result.to_html(path).as_uri(), timeout=120_000)
+        return page
+
+    yield open_report
+    page.close()
+    assert problems == []
+    assert fetched == [path.as_uri()]
+
+
+def listed(page):
+    return page.locator("article .query").all_text_contents()
+
+
+def test_scores_and_sources_are_shown(show):
+    page = show(made_up())
+    first, second = page.locator("#scores tbody tr").all_inner_texts()
+    assert all(part in first for part in ("ced", "1.000", "+0.667", "higher", "12 s"))
+    assert all(part in second for part in ("random", "0.333", "baseline", "†"))
+    assert page.locator("#groups td.higher").count() == 2
+    assert page.locator("#cost svg").is_visible()
+    cells = page.locator("#sources tbody td").all_text_contents()
+    assert cells == ["100", "", "", "100", "", "100", "100", ""]
+
+
+def test_a_query_shows_each_retrievers_picks_answer_and_prompt(show):
+    result = made_up()
+    run = show(result).locator("article").nth(3).locator(".run").nth(1)
+    assert run.locator(".prediction").inner_text() == "said1-3."
+    kept, dropped = run.locator(".pick").all_inner_texts()
+    assert "example 4. → gold4" in kept and "left out" not in kept
+    assert "example 6. → gold6" in dropped and "left out of the prompt" in dropped
+    run.get_by_text("Prompt", exact=True).click()
+    assert run.locator("pre").inner_text() == result.runs["random"].prompts[3]
+
+
+def test_search_filters_and_pages(show):
+    page = show(made_up())
+    page.click("#next")
+    assert listed(page) == [f"question {i}." for i in range(20, 30)]
+    assert page.is_disabled("#next")
+    for phrase, found in [
+        ("QUESTION 2.", [2]),  # the point is a point, not any character
+        ("said1-17", [17]),
+        ("example 15.", [12, 13, 14, 15, 28, 29]),
+        ("(unheard", []),
+    ]:
+        page.fill("#search", phrase)
+        assert listed(page) == [f"question {i}." for i in found]
+    assert page.inner_text("#count") == "No query matches"
+    page.fill("#search", "")
+    page.select_option("#group", label="dogs")
+    page.select_option("#outcome", label="ced above random")
+    assert listed(page) == [f"question {i}." for i in range(1, 30, 2) if i % 3 != 2]
+    page.select_option("#outcome", label="ced below random")
+    assert listed(page) == []
+
+
+def test_users_text_stays_text(show):
+    page = show(made_up(names=(MARKUP, MARKUP + "2"), groups=(MARKUP, "__proto__"), extra=MARKUP))
+    assert page.title() == "Retrievers side by side"
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+    assert listed(page)[0] == f"question 0.{MARKUP}"
+    for place in ("#scores tbody th", "#groups tbody th", "#sources tbody th", ".prediction", "dd"):
+        assert MARKUP in page.locator(place).first.text_content()
+
+
+def test_ten_thousand_queries_are_searched_without_being_laid_out(show):
+    passage = "\n" + "A long passage that every prompt repeats. " * 40
+    page = show(made_up(queries=10_000, names=("a", "b", "c"), extra=passage))
+    assert page.inner_text("#count") == "1–20 of 10,000"
+    assert page.locator("*").count() < 3000
+    page.fill("#search", "question 9999")
+    assert listed(page) == [f"question 9999.{passage}"]
+
+
+def test_prompts_do_not_repeat_the_pool_in_the_file(tmp_path):
+    result = made_up(queries=200, groups=("all",))
+    result.runs["ced"].prompts[:] = [f"a shared demonstration\nquery {i}" for i in range(200)]
+    page = result.to_html(tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.count("a shared demonstration") == 1
+
+
+@pytest.mark.parametrize("groups", [1, 40])
+def test_one_group_or_many_fit_a_phone(show, groups):
+    names = [f"group number {i}" for i in range(groups)]
+    page = show(made_up(queries=80, groups=names, extra="x" * 300))
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 380
+    assert page.locator("#sources tbody tr").count() == (0 if groups == 1 else 80)
