@@ -1,0 +1,107 @@
+"""The prompts that an inferencer sends for a test row, and their length."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from openicl_ced.compat.rendering import shared_opening
+from openicl_ced.compat.rows import process_count, safe_picks
+from openicl_ced.errors import InputError
+
+_SEP = uuid.uuid4().hex  # marks sep_token's place, since a row may hold the token itself
+
+
+class Prompt(NamedTuple):
+    """One label's prompt, parted where the answer begins."""
+
+    context: str
+    answer: str
+
+    @property
+    def text(self) -> str:
+        return self.context + self.answer
+
+
+def label_prompts(
+    retriever: Any,
+    row: int,
+    picks: list[int],
+    labels: Sequence,
+    *,
+    ice_template: Any = None,
+    prompt_template: Any = None,
+    needs_sep: bool = False,
+) -> list[Prompt]:
+    """A prompt for each label, parted at `sep_token`, or else where the prompts begin to differ."""
+    ice = retriever.generate_ice(picks, ice_template=ice_template)
+    texts = [
+        retriever.generate_label_prompt(row, ice, label, ice_template, prompt_template, _SEP)
+        for label in labels
+    ]
+    if all(_SEP in text for text in texts):
+        parts = (text.split(_SEP) for text in texts)
+        return [Prompt(context, "".join(rest)) for context, *rest in parts]
+    if needs_sep:
+        raise InputError(
+            "ChannelInferencer and normalizing_str score what follows the template's sep_token, "
+            "so every label's template needs one"
+        )
+    texts = [text.replace(_SEP, "") for text in texts]
+    context = shared_opening(texts)
+    return [Prompt(context, text[len(context) :]) for text in texts]
+
+
+def generation_prompt(
+    retriever: Any,
+    row: int,
+    picks: list[int],
+    *,
+    ice_template: Any = None,
+    prompt_template: Any = None,
+    answer: str = "",
+) -> str:
+    """The prompt for a model to continue. `answer` is OpenICL's `gen_field_replace_token`."""
+    ice = retriever.generate_ice(picks, ice_template=ice_template)
+    return retriever.generate_prompt_for_generate_task(
+        row,
+        ice,
+        gen_field_replace_token=answer,
+        ice_template=ice_template,
+        prompt_template=prompt_template,
+    )
+
+
+def longest(tokenizer: Any, texts: list[str]) -> int:
+    """The most tokens in any of `texts`, special tokens included."""
+    return max(map(len, tokenizer(texts, verbose=False)["input_ids"]))
+
+
+def require_room(model: Any, length: int, text: str) -> None:
+    """Refuse a prompt of `length` tokens if the model has no positions for it."""
+    config = model.config.get_text_config()
+    window = getattr(config, "max_position_embeddings", None)
+    stretched = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
+    if window is not None and length > window and stretched == "default":
+        raise InputError(
+            f"the prompt that ends {text[-60:]!r} needs {length} tokens, but the model reads "
+            f"at most {window}; wrap the retriever in FittedRetriever, or set max_model_token_num"
+        )
+
+
+def picks_for(
+    inferencer: Any, retriever: Any, texts: Callable[[int, list[int]], list[str]]
+) -> list[list[int]]:
+    """Each row's picks, less the weakest until all its `texts` are within the inferencer's limit."""
+    if process_count(inferencer) != process_count(retriever):
+        raise InputError(
+            "with several processes, the retriever and the inferencer both need the accelerator; "
+            "otherwise rows are answered twice or not at all"
+        )
+    picks = safe_picks(retriever)
+    limit, tokenizer = inferencer.max_model_token_num, inferencer.tokenizer
+    if limit is not None and tokenizer is not None:
+        weakest = 0 if getattr(retriever, "order", None) == "best_last" else -1
+        for row, picked in enumerate(picks):
+            while picked and longest(tokenizer, texts(row, picked)) > limit:
+                del picked[weakest]
+    return picks

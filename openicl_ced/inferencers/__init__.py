@@ -1,0 +1,1 @@
+"""Inferencers for OpenICL, and the store that keeps their answers."""

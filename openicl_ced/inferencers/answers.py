@@ -1,0 +1,107 @@
+"""Answers that outlive a run, so that none is computed or paid for twice."""
+
+import contextlib
+import hashlib
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from openicl_ced.errors import InputError, StorageError
+
+_APPLICATION_ID = int.from_bytes(b"CEDa")
+_FORMAT = 1
+_WAIT_SECONDS = 120  # for another process's write
+
+
+class AnswerStore:
+    """One model's answers under one set of settings, in an SQLite file that others may share.
+
+    Prompts, settings and answers are JSON values; a prompt is also hashable, so a string or a
+    tuple. Only answers are written: the rest goes into a hash. Every `put` is one transaction, so a
+    kill at any moment loses at most that call. With no `path`, answers are kept in memory.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike | None, *, model: str, settings: Mapping[str, Any]
+    ) -> None:
+        self.path = None if path is None else Path(path).expanduser()
+        self._scope = _to_json([model, dict(settings)], "the settings")
+        self._lock = threading.Lock()
+        with self._guard():
+            if self.path is not None:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._db = sqlite3.connect(
+                self.path or ":memory:", timeout=_WAIT_SECONDS, check_same_thread=False
+            )
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+
+    def get(self, prompts: Sequence[Any]) -> dict[Any, Any]:
+        """The saved answers, by prompt. Prompts that have none are left out."""
+        found = {}
+        with self._guard():
+            for prompt in prompts:
+                query = "SELECT answer FROM answers WHERE key = ?"
+                for (answer,) in self._db.execute(query, (self._key(prompt),)).fetchall():
+                    found[prompt] = json.loads(answer)
+        return found
+
+    def put(self, answers: Mapping[Any, Any]) -> None:
+        """Save answers by prompt, all or none. A prompt keeps the first answer that it was given."""
+        rows = [(self._key(prompt), _to_json(a, "an answer")) for prompt, a in answers.items()]
+        with self._guard(), self._db:
+            self._db.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?)", rows)
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _prepare(self) -> None:
+        with self._guard(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")  # two processes may both find the file empty
+            if not self._db.execute("SELECT 1 FROM sqlite_master").fetchall():
+                self._db.execute(
+                    "CREATE TABLE answers (key BLOB PRIMARY KEY, answer TEXT NOT NULL)"
+                )
+                self._db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                self._db.execute(f"PRAGMA user_version = {_FORMAT}")
+            (application,) = self._db.execute("PRAGMA application_id").fetchone()
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if application != _APPLICATION_ID:
+            raise StorageError(f"{self.path} is another program's database; choose another path")
+        if version != _FORMAT:
+            raise StorageError(
+                f"{self.path} holds answers in format {version}, and this release reads format "
+                f"{_FORMAT}; upgrade openicl_ced, or choose another path"
+            )
+
+    def _key(self, prompt: Any) -> bytes:
+        return hashlib.sha256((self._scope + _to_json(prompt, "a prompt")).encode()).digest()
+
+    @contextlib.contextmanager
+    def _guard(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (sqlite3.Error, OSError, json.JSONDecodeError) as error:
+                raise StorageError(f"cannot keep answers in {self.path}: {error}") from error
+
+
+def _to_json(value: Any, name: str) -> str:
+    try:
+        return json.dumps(value, sort_keys=True)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} cannot be written as JSON: {error}") from error

@@ -1,0 +1,16 @@
+"""Make this package's classes importable from `openicl` itself."""
+
+import openicl
+
+from openicl_ced.compat import apply_repairs
+
+
+def register() -> None:
+    """Apply the repairs, and make `from openicl import CEDRetriever` work. Safe to call again."""
+    from openicl_ced.retrievers.ced import CEDRetriever
+    from openicl_ced.retrievers.fitted import FittedRetriever
+
+    apply_repairs()
+    for retriever in (CEDRetriever, FittedRetriever):
+        for module in (openicl, openicl.icl_retriever):
+            setattr(module, retriever.__name__, retriever)
