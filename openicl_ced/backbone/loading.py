@@ -1,0 +1,91 @@
+"""From the `model` argument to a frozen model and a tokenizer that are ours to change."""
+
+import copy
+import os
+from itertools import chain
+
+import torch
+from torch import nn
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoTokenizer,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+
+from openicl_ced.backbone.hardware import pick_device, pick_dtype
+from openicl_ced.errors import InputError, ModelNotFoundError, UnsupportedModelError
+
+Pair = tuple[PreTrainedModel, PreTrainedTokenizerBase]
+ModelSource = str | os.PathLike[str] | Pair
+
+
+def load(source: ModelSource, device: str | torch.device, dtype: str) -> Pair:
+    if isinstance(source, str | os.PathLike):
+        place = pick_device(device)
+        model, tokenizer = _from_name(os.fspath(source), pick_dtype(dtype, place))
+    else:
+        given, tokenizer = _checked_pair(source)
+        place = given.device if device == "auto" else pick_device(device)
+        model = _twin(given, place, pick_dtype(dtype, place, preferred=given.dtype))
+        tokenizer = copy.deepcopy(tokenizer)  # even calling a tokenizer changes its settings
+    if getattr(model, "is_quantized", False):
+        raise refusal(model, "it is quantised; load it in float32 or bfloat16")
+    return model.to(place).eval().requires_grad_(False), tokenizer
+
+
+def refusal(model: PreTrainedModel, reason: str) -> UnsupportedModelError:
+    name = " ".join(filter(None, [type(model).__name__, model.name_or_path]))
+    return UnsupportedModelError(f"cannot score with {name} ({model.config.model_type}): {reason}")
+
+
+def _from_name(name: str, dtype: torch.dtype) -> Pair:
+    try:
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        auto = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+        if type(config) not in auto._model_mapping:
+            raise UnsupportedModelError(
+                f"cannot score with {name} ({config.model_type}): "
+                "it is neither a causal nor an encoder-decoder language model"
+            )
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        model, report = auto.from_pretrained(name, dtype=dtype, output_loading_info=True)
+    except UnsupportedModelError:
+        raise
+    except Exception as error:  # the hub, safetensors and tokenizers each raise their own
+        reason = str(error).strip().partition("\n")[0]
+        raise ModelNotFoundError(
+            f"cannot load the model {name!r}; give a hub name or a model's folder. {reason}"
+        ) from error
+    if missing := report["missing_keys"]:
+        raise refusal(model, f"its checkpoint lacks {min(missing)}, which would be left random")
+    return model, tokenizer
+
+
+def _checked_pair(source: object) -> Pair:
+    match source:
+        case (PreTrainedModel() as model, PreTrainedTokenizerBase() as tokenizer):
+            if any(hasattr(module, "_hf_hook") for module in model.modules()):
+                raise refusal(model, "it is spread over devices; load it without a device_map")
+            return model, tokenizer
+        case (nn.Module() as model, _) if hasattr(model, "merge_and_unload"):
+            raise InputError("model is a peft model; pass model.merge_and_unload() instead")
+    raise InputError(
+        "model must be a hub name, a folder or a (model, tokenizer) pair from transformers, "
+        f"not {type(source).__name__}"
+    )
+
+
+def _twin(model: PreTrainedModel, device: torch.device, dtype: torch.dtype) -> PreTrainedModel:
+    """New modules around the same weights, which are copied only to change device or dtype."""
+    twins: dict[int, torch.Tensor] = {}
+    for tensor in chain(model.parameters(), model.buffers()):
+        twin = tensor.detach().to(device)
+        if isinstance(tensor, nn.Parameter):
+            # Buffers keep their precision, as in from_pretrained: rotary angles need it.
+            recast = tensor.dtype == model.dtype or dtype == torch.float32
+            twin = nn.Parameter(twin.to(dtype) if recast else twin, requires_grad=False)
+        twins[id(tensor)] = twin
+    return copy.deepcopy(model, twins)

@@ -1,0 +1,121 @@
+"""The one primitive of CED: the loss of each text in a batch, under that text's own adapter."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from openicl_ced.backbone.adapted import AdaptedModel
+from openicl_ced.backbone.batching import Batcher
+from openicl_ced.backbone.head import read_head
+from openicl_ced.backbone.loading import ModelSource, load, refusal
+from openicl_ced.backbone.sites import find_sites
+from openicl_ced.backbone.tokens import TextEncoder, Tokens
+from openicl_ced.config import CEDConfig
+from openicl_ced.kernels import token_losses
+
+Advance = Callable[[int], object]  # told how many rows were just finished
+
+
+class Backbone:
+    """A frozen language model. An adapter is a row of `width` offsets: scale = 1 + offset."""
+
+    @torch.inference_mode(False)
+    def __init__(
+        self, source: ModelSource, config: CEDConfig, device: str | torch.device, dtype: str
+    ) -> None:
+        model, tokenizer = load(source, device, dtype)
+        self.model = model
+        self.device: torch.device = model.device
+        self.dtype: torch.dtype = model.dtype
+        self.sites = find_sites(model, config.target_modules, config.feedforward_modules)
+        self.width = sum(site.width for site in self.sites)
+        self.encoder = TextEncoder(model, tokenizer, config.max_length)
+        self.batcher = Batcher(self.device, config.batch_tokens)
+        if tokenizer.vocab_size > len(model.get_input_embeddings().weight):
+            raise refusal(model, "the tokenizer has more tokens than the model; is it another's?")
+
+        source_ids = (5, 6, 7, 8) if model.config.is_encoder_decoder else ()
+        probe = Tokens(source_ids, (9, 10, 11, 12))
+        self.head = read_head(model, self.encoder.collate([probe]).inputs)
+        self._adapted = AdaptedModel(model, self.sites)
+        self._require_independence(probe)
+
+    def losses(
+        self,
+        rows: Sequence[Tokens],
+        adapters: Tensor | None = None,
+        adapter_of_row: Tensor | None = None,
+        advance: Advance = int,
+    ) -> Tensor:
+        """Each row's mean loss per token, under its adapter or else the base model; on the CPU."""
+        if adapters is None or adapter_of_row is None:
+            adapters = torch.zeros(1, self.width)
+            adapter_of_row = torch.zeros(len(rows), dtype=torch.long)
+        losses = torch.empty(len(rows))
+
+        @torch.no_grad()
+        def score(batch: list[int]) -> None:
+            used, local = adapter_of_row[batch].unique(return_inverse=True)
+            deltas = adapters[used].to(self.device).float()
+            totals, counts = self._summed([rows[i] for i in batch], deltas, local.to(self.device))
+            losses[batch] = (totals / counts).cpu()
+            advance(len(batch))
+
+        self.batcher.run(rows, score)
+        return losses
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def gradients(
+        self, rows: Sequence[Tokens], deltas: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """For one batch: each row's mean loss, and its gradient in that row's `deltas` (or 0)."""
+        if deltas is None:
+            deltas = torch.zeros(len(rows), self.width, device=self.device)
+        deltas = deltas.detach().clone().requires_grad_()
+        totals, counts = self._summed(rows, deltas, torch.arange(len(rows), device=self.device))
+        # Dividing by the length afterwards keeps float16 gradients from underflowing.
+        (gradients,) = torch.autograd.grad(totals.sum(), deltas)
+        return totals.detach() / counts, gradients / counts[:, None]
+
+    def _summed(
+        self, rows: Sequence[Tokens], deltas: Tensor, adapter_of_row: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """For one batch: each row's summed loss, and how many tokens that covers."""
+        batch = self.encoder.collate(rows)
+        distinct = self._distinct(rows)
+        hidden = self._adapted.hidden_states(batch.inputs, deltas, adapter_of_row, distinct)
+        real = batch.is_target
+        losses = token_losses(
+            hidden[real].to(self.head.weight.dtype), self.head, batch.targets[real]
+        )
+        return losses.new_zeros(real.shape).masked_scatter(real, losses).sum(dim=1), real.sum(dim=1)
+
+    def _distinct(self, rows: Sequence[Tokens]) -> tuple[Tensor, Tensor] | None:
+        """If texts repeat: one row for each, and which of those each row equals."""
+        row_of_text = {text: row for row, text in enumerate(rows)}
+        if len(row_of_text) == len(rows):
+            return None
+        number = {text: n for n, text in enumerate(row_of_text)}
+        return (
+            torch.tensor(list(row_of_text.values()), device=self.device),
+            torch.tensor([number[text] for text in rows], device=self.device),
+        )
+
+    @torch.no_grad()
+    def _require_independence(self, probe: Tokens) -> None:
+        """A token's state must not depend on later tokens, nor on another row's adapter."""
+        rows = torch.arange(2, device=self.device)
+        deltas = torch.zeros(2, self.width, device=self.device)
+        before = self._adapted.hidden_states(self.encoder.collate([probe] * 2).inputs, deltas, rows)
+        deltas[1] = 0.5
+        other = probe._replace(target=(*probe.target[:2], 20, 21))
+        after = self._adapted.hidden_states(self.encoder.collate([other] * 2).inputs, deltas, rows)
+        if not before.isfinite().all():
+            raise refusal(self.model, f'its states are not finite in {self.dtype}; try "float32"')
+        change = (after - before)[:, :3].float().abs().amax(dim=(1, 2))  # [rows]
+        if change[0] > 1e-4 * before.abs().max():
+            raise refusal(self.model, "a token sees later tokens or other rows; it is not causal")
+        if change[1] == 0:
+            raise refusal(self.model, "scaling the target modules changes nothing")

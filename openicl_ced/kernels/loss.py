@@ -1,0 +1,93 @@
+"""Each token's loss from its hidden state, without ever holding the logits.
+
+A token's loss is `logsumexp(logits) - logits[target]`. Only the first term needs the whole
+vocabulary, and one sweep over it yields both that term and its gradient, so the backward pass
+has nothing to recompute.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from openicl_ced.kernels.dispatch import kernel_path
+from openicl_ced.kernels.gemm import FrozenMatrix
+
+# Words per chunk. On a CPU, a chunk's logits should still be in the cache when they are summed.
+_CPU_CHUNK = 1024
+_ACCELERATOR_CHUNK = 4096
+
+
+@dataclass(frozen=True)
+class Head:
+    """A model's frozen output layer."""
+
+    weight: Tensor  # [vocabulary, hidden]
+    bias: Tensor | None = None  # [vocabulary]
+    softcap: float | None = None
+
+    @cached_property
+    def chunks(self) -> list[FrozenMatrix]:
+        size = _CPU_CHUNK if self.weight.device.type == "cpu" else _ACCELERATOR_CHUNK
+        weights = self.weight.split(size)
+        biases = [None] * len(weights) if self.bias is None else self.bias.split(size)
+        return [FrozenMatrix(weight, bias) for weight, bias in zip(weights, biases, strict=True)]
+
+    def cap(self, logits: Tensor) -> Tensor:
+        return logits if self.softcap is None else self.softcap * (logits / self.softcap).tanh()
+
+    def through_cap(self, grad: Tensor, capped: Tensor) -> Tensor:
+        """Carry a gradient back through `cap`, given what it returned."""
+        return grad if self.softcap is None else grad * (1 - (capped / self.softcap).square())
+
+
+def token_losses(hidden: Tensor, head: Head, targets: Tensor) -> Tensor:
+    """`cross_entropy(head.cap(linear(hidden, weight, bias)), targets, reduction="none")`
+
+    `hidden` is [tokens, hidden] and `targets` is [tokens]. The losses are float32.
+    """
+    return _TokenLosses.apply(hidden, head, targets)
+
+
+def logsumexp(hidden: Tensor, head: Head, with_gradient: bool) -> tuple[Tensor, Tensor | None]:
+    """Each token's `logsumexp(logits)`, and on request its gradient in `hidden`."""
+    peak = hidden.new_full((len(hidden), 1), -torch.inf, dtype=torch.float32)
+    total = torch.zeros_like(peak)
+    gradient = torch.zeros_like(hidden, dtype=torch.float32) if with_gradient else None
+    for chunk in head.chunks:
+        logits = head.cap(chunk(hidden).float())  # [tokens, chunk]
+        # The sums are kept relative to the largest logit so far, and shrink when that rises.
+        new_peak = torch.maximum(peak, logits.amax(dim=1, keepdim=True))
+        shrink, peak = (peak - new_peak).exp(), new_peak
+        # The floor changes no float32 sum, and keeps slow subnormal numbers out of the product.
+        odds = (logits - peak).clamp_(min=-60).exp_()
+        total = total * shrink + odds.sum(dim=1, keepdim=True)
+        if gradient is not None:
+            weights = head.through_cap(odds, logits).to(hidden.dtype)
+            gradient.mul_(shrink).add_(chunk.transposed(weights))
+    return (peak + total.log()).squeeze(1), None if gradient is None else gradient / total
+
+
+class _TokenLosses(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, head: Head, targets: Tensor) -> Tensor:
+        sweep = logsumexp
+        if kernel_path(hidden.device) == "triton":
+            from openicl_ced.kernels import triton_loss
+
+            sweep = triton_loss.logsumexp
+        normaliser, gradient = sweep(hidden, head, ctx.needs_input_grad[0])
+
+        rows = head.weight[targets].float()  # [tokens, hidden]
+        logit = (hidden * rows).sum(dim=1)
+        logit = head.cap(logit if head.bias is None else logit + head.bias[targets])
+        if gradient is not None:
+            ctx.save_for_backward(gradient.sub_(head.through_cap(rows, logit[:, None])))
+        return normaliser - logit
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        (gradient,) = ctx.saved_tensors
+        return grad[:, None] * gradient, None, None
