@@ -1,0 +1,152 @@
+"""CED as an OpenICL retriever."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from datasets import Dataset
+from openicl import BaseRetriever, DatasetReader, PromptTemplate
+
+from openicl_ced.backbone.loading import ModelSource
+from openicl_ced.compat import apply_repairs
+from openicl_ced.compat.rows import own_rows
+from openicl_ced.config import CEDConfig
+from openicl_ced.errors import InputError, require_integer
+from openicl_ced.selection import Selection
+from openicl_ced.selector import DEFAULT_MODEL, CEDSelector
+from openicl_ced.texts import read_texts
+
+# At import, since a script may build OpenICL's own retrievers before it builds this one.
+apply_repairs()
+
+
+class CEDRetriever(BaseRetriever):
+    """Picks the demonstrations whose adapters make each test input most likely.
+
+    It takes BaseRetriever's arguments, then CEDSelector's, and `dev_texts` as in
+    `CEDSelector.fit`. Input is checked and the model loaded at once; adapters are trained when
+    picks are first asked for.
+    """
+
+    def __init__(
+        self,
+        dataset_reader: DatasetReader,
+        ice_separator: str = "\n",
+        ice_eos_token: str = "\n",
+        prompt_eos_token: str = "",
+        ice_num: int = 1,
+        index_split: str = "train",
+        test_split: str = "test",
+        accelerator: Accelerator | None = None,
+        *,
+        model: ModelSource = DEFAULT_MODEL,
+        config: CEDConfig | None = None,
+        device: str | torch.device = "auto",
+        dtype: str = "auto",
+        dev_texts: Iterable[str] | None = None,
+        progress: bool = True,
+    ) -> None:
+        _check_reader(dataset_reader, index_split, test_split)
+        super().__init__(
+            dataset_reader,
+            ice_separator,
+            ice_eos_token,
+            prompt_eos_token,
+            ice_num,
+            index_split,
+            test_split,
+            accelerator,
+        )
+        self._own_rows = own_rows(self)
+        self._check_ice_num()
+        self._dev_texts = None if dev_texts is None else read_texts("dev_texts", dev_texts)
+        if accelerator is not None and device == "auto":
+            device = accelerator.device
+        self._selector = CEDSelector(
+            model,
+            config=config,
+            device=device,
+            dtype=dtype,
+            progress=progress and self.is_main_process,
+        )
+        self._picks: dict[int, list[Selection]] = {}  # by ice_num, which scripts change
+
+    def retrieve(self) -> list[list[int]]:
+        """Each test row's demonstrations, best first, as OpenICL trims from the end."""
+        return [selection.indices for selection in self.selections()]
+
+    def selections(self) -> list[Selection]:
+        """Each test row's demonstrations with their scores, best first."""
+        self._check_ice_num()
+        if self.ice_num not in self._picks:
+            self._picks[self.ice_num] = self._select()
+        return copy.deepcopy(self._picks[self.ice_num])
+
+    def _select(self) -> list[Selection]:
+        queries = read_texts("the test split", self._inputs(self.test_ds))
+        if not queries or not self.ice_num:
+            return [Selection([], []) for _ in queries]
+        if not len(self._selector):
+            self._selector.fit(*self._pool(), dev_texts=self._dev_texts)
+        exclude = None if self._own_rows is None else [[row] for row in self._own_rows]
+        return self._selector.select(queries, self.ice_num, exclude)
+
+    def _inputs(self, rows: Dataset) -> list[str]:
+        # A template may name the output column, or vary with it, so the label is blanked first.
+        reader = self.dataset_reader
+        blank = {reader.output_column: ""}
+        return [reader.generate_input_field_prompt({**row, **blank}) for row in rows]
+
+    def _pool(self) -> tuple[list[str], list[Any] | None]:
+        """The texts and outputs to fit, written by the reader's templates."""
+        reader, rows = self.dataset_reader, self.index_ds
+        if self._selector.config.train_on == "input":
+            return self._inputs(rows), None
+        if reader.input_output_template is not None:
+            return self._labelled(reader.input_output_template), [""] * len(rows)
+        if reader.output_template is not None:
+            return self._inputs(rows), self._labelled(reader.output_template)
+        return self._inputs(rows), list(rows[reader.output_column])
+
+    def _labelled(self, template: PromptTemplate) -> list[str]:
+        label = self.dataset_reader.output_column
+        return [template.generate_ice_item(row, row[label]) for row in self.index_ds]
+
+    def _check_ice_num(self) -> None:
+        require_integer("ice_num", self.ice_num, minimum=0)
+        pool = len(self.index_ds)
+        if pool == 0:
+            raise InputError("the pool is empty: the index split has no rows")
+        if self.ice_num > pool:
+            raise InputError(f"ice_num is {self.ice_num}, but the pool has only {pool} rows")
+        if self.ice_num == pool and self._own_rows is not None:
+            raise InputError(
+                f"ice_num is {self.ice_num}, but the pool has only {pool - 1} rows to pick from: "
+                "index and test are the same rows, and none is its own demonstration"
+            )
+
+
+def _check_reader(reader: DatasetReader, index_split: str, test_split: str) -> None:
+    if not isinstance(reader, DatasetReader):
+        raise InputError(f"dataset_reader must be a DatasetReader, not a {type(reader).__name__}")
+    output = reader.output_column
+    if output in reader.input_columns:
+        raise InputError(f"{output!r} is both an input and the output, so labels would leak")
+    template = reader.input_template
+    inputs = [*reader.input_columns, *(template.column_token_map if template else ())]
+    inputs = [column for column in inputs if column != output]
+    if not inputs:
+        raise InputError("the reader has no input columns")
+
+    for split, needed in ((index_split, [*inputs, output]), (test_split, inputs)):
+        rows = reader.dataset
+        if not isinstance(rows, Dataset):
+            if split not in rows:
+                raise InputError(f"the dataset has no split {split!r}; it has {list(rows)}")
+            rows = rows[split]
+        if missing := [column for column in needed if column not in rows.column_names]:
+            raise InputError(
+                f"the {split!r} rows have no column {missing[0]!r}; they have {rows.column_names}"
+            )

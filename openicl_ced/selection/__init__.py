@@ -1,0 +1,6 @@
+"""From a query's scores to its demonstrations."""
+
+from openicl_ced.selection.exclusions import read_exclusions
+from openicl_ced.selection.top import Selection, top_k
+
+__all__ = ["Selection", "read_exclusions", "top_k"]
