@@ -1,5 +1,6 @@
 """The `openicl-ced` command. Commands import their work late, so that --help answers at once."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,6 +24,18 @@ def options(
     ] = False,
 ) -> None:
     """Pick in-context demonstrations by cross-entropy difference."""
+
+
+@app.command()
+def demo(
+    output: Annotated[
+        Path, typer.Option(help="The folder for the report and the saved answers.")
+    ] = Path("ced-demo"),
+) -> None:
+    """Compare CED, Topk and Random on a small model-written pool, and write the report."""
+    from openicl_ced.cli.demo import run
+
+    run(output)
 
 
 @app.command()

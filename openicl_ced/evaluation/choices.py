@@ -8,10 +8,16 @@ _LETTER = re.compile(r"\(([A-Za-z])\)|([A-Z])(?:[).:](?:\s|$)|$)")
 
 def match_choice(text: str, choices: Sequence[str]) -> int | None:
     """The position of the choice that `text` means, or None if it means none of them."""
-    for rule in (_same, _lettered, _mentioned_first, _most_words_shared):
-        if (position := rule(text.strip(), choices)) is not None:
+    for rule in (named_choice, _mentioned_first, _most_words_shared):
+        if (position := rule(text, choices)) is not None:
             return position
     return None
+
+
+def named_choice(text: str, choices: Sequence[str]) -> int | None:
+    """The position of the choice that `text` gives outright, in its words or by its letter."""
+    position = _same(text.strip(), choices)
+    return _lettered(text.strip(), choices) if position is None else position
 
 
 def _words(text: str) -> list[str]:

@@ -10,7 +10,7 @@ import jinja2
 
 from openicl_ced.evaluation import figures, tables
 from openicl_ced.evaluation.intervals import Estimate
-from openicl_ced.evaluation.rows import members_of
+from openicl_ced.evaluation.rows import Row, members_of
 from openicl_ced.evaluation.shares import is_grouped
 
 if TYPE_CHECKING:
@@ -81,6 +81,9 @@ def _data(result: "Comparison") -> dict[str, Any]:
     def numbered(text: str) -> list[int]:
         return [lines.setdefault(line, len(lines)) for line in text.split("\n")]
 
+    def shown(row: Row) -> dict[str, Any]:
+        return {"lines": numbered(row.text), "answers": row.answers, "group": row.group}
+
     runs = [
         {
             "name": name,
@@ -93,16 +96,13 @@ def _data(result: "Comparison") -> dict[str, Any]:
         }
         for position, (name, run) in enumerate(result.runs.items())
     ]
-    pool, queries = (
-        [{"lines": numbered(row.text), "answers": row.answers, "group": row.group} for row in rows]
-        for rows in (result.pool, result.queries)
-    )
+    picked = sorted({i for run in result.runs.values() for picks in run.retrieved for i in picks})
     return {
         "runs": runs,
         "baseline": list(result.runs).index(result.baseline),
         "groups": list(result.metrics),
         "grouped": is_grouped(result.pool, result.queries),
-        "pool": pool,
-        "queries": queries,
+        "pool": {index: shown(result.pool[index]) for index in picked},
+        "queries": [shown(query) for query in result.queries],
         "lines": list(lines),
     }

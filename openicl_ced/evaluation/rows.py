@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-UNGROUPED = "all"
-
 
 @dataclass(frozen=True)
 class Row:
@@ -33,11 +31,11 @@ def members_of(rows: Sequence[Row]) -> dict[str, list[int]]:
     return members
 
 
-def group_means(queries: Sequence[Row], values: Sequence[float | None]) -> GroupMeans | None:
-    """Average one value a query, leaving out the Nones. None if there is nothing else."""
+def group_means(queries: Sequence[Row], values: Sequence[float | None]) -> GroupMeans:
+    """Average one value a query, leaving out the Nones."""
     groups = {
         group: fmean(known)
         for group, rows in members_of(queries).items()
         if (known := [value for row in rows if (value := values[row]) is not None])
     }
-    return GroupMeans(fmean(groups.values()), groups) if groups else None
+    return GroupMeans(fmean(groups.values()), groups)

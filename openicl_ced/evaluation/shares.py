@@ -28,7 +28,7 @@ def shares_of(
             else None
             for query, picked in zip(queries, picks, strict=True)
         ]
-        return group_means(queries, values)
+        return group_means(queries, values) if any(picks) else None
 
     return Shares(
         in_domain=share("group") if is_grouped(pool, queries) else None,

@@ -93,7 +93,8 @@ function containing(phrase) {
   const pattern = new RegExp(phrase.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "iu");
   const inText = (text) => pattern.test(text);
   const inRow = (row) => row.lines.some((line) => inText(data.lines[line])) || row.answers.some(inText);
-  const inPool = data.pool.map(inRow); // once, however many queries picked the row
+  // Each row of the pool is searched once, however many queries picked it.
+  const inPool = Object.fromEntries(Object.entries(data.pool).map(([i, row]) => [i, inRow(row)]));
   return (number) =>
     inRow(data.queries[number]) ||
     data.runs.some((run) => inText(run.predictions[number]) || run.retrieved[number].some((i) => inPool[i]));

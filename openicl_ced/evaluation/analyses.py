@@ -1,0 +1,100 @@
+"""The paper's analyses of a retriever: where its picks come from, and how good any could be."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from openicl import BaseInferencer, BaseRetriever, CoTInferencer, PromptTemplate
+from tqdm.auto import trange
+
+from openicl_ced.compat.rows import own_rows, safe_picks
+from openicl_ced.errors import InputError
+from openicl_ced.evaluation.answering import Local, answerer_for
+from openicl_ced.evaluation.files import PathLike
+from openicl_ced.evaluation.grading import Grader, Metrics, read_golds
+from openicl_ced.evaluation.oracle import Oracle
+from openicl_ced.evaluation.prompting import Prompter
+from openicl_ced.evaluation.reading import read_rows, require_retriever
+from openicl_ced.evaluation.shares import Shares, shares_of
+
+
+def pick_shares(
+    retriever: BaseRetriever, *, group_column: str, task_column: str | None = None
+) -> Shares:
+    """How often a retriever picks from the query's own group and task. No model answers."""
+    require_retriever("retriever", retriever)
+    pool, queries = read_rows(retriever, group_column=group_column, task_column=task_column)
+    return shares_of(safe_picks(retriever), pool, queries)
+
+
+def run_oracle(
+    retriever: BaseRetriever,
+    inferencer: BaseInferencer,
+    *,
+    ice_template: PromptTemplate | None = None,
+    prompt_template: PromptTemplate | None = None,
+    metric: Metrics = "accuracy",
+    group_column: str | None = None,
+    task_column: str | None = None,
+    answers_column: str | None = None,
+    choices: str | Sequence[str] | None = None,
+    max_tokens: int | None = None,
+    cut_column: str | None = None,
+    stop: Sequence[str] = ("\n",),
+    answers_path: PathLike | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Oracle:
+    """Answer every query after every demonstration of the pool, one at a time.
+
+    `retriever` gives the rows and the separators, and is not asked to pick. The options are
+    those of `compare`, with which saved answers are shared.
+    """
+    require_retriever("retriever", retriever)
+    answerer = answerer_for(
+        inferencer, stop=stop, answers_path=answers_path, seed=seed, progress=progress
+    )
+    if not isinstance(answerer, Local) or isinstance(inferencer, CoTInferencer):
+        raise InputError(
+            "the oracle reads the gold answer's loss, so it needs a Gen, PPL or Channel inferencer"
+        )
+    pool, queries = read_rows(
+        retriever, group_column=group_column, task_column=task_column, answers_column=answers_column
+    )
+    own = own_rows(retriever)
+    if len(pool) <= (own is not None):
+        raise InputError("the pool has no demonstration to try")
+    prompter = Prompter(
+        retriever,
+        answerer,
+        ice_template=ice_template,
+        prompt_template=prompt_template,
+        max_tokens=max_tokens,
+        tokenizer=None,
+        cut_column=cut_column,
+        order="best_first",
+    )
+    golds = read_golds(
+        retriever,
+        queries,
+        answers_column=answers_column,
+        choices=choices,
+        generated_after=ice_template if answerer.generates else None,
+    )
+    grader = Grader(metric, queries, golds)
+
+    questions: dict[tuple[int, int], Any] = {}
+    for index in trange(len(pool), desc="Writing prompts", disable=not progress):
+        picks = [[] if own and own[query] == index else [index] for query in range(len(queries))]
+        for query, question in enumerate(prompter.ask(retriever, picks).questions):
+            if picks[query]:
+                questions[query, index] = question
+    answers, gold_losses = answerer.answer_with_losses(
+        list(questions.values()), [golds[query] for query, _ in questions]
+    )
+
+    scores, losses = np.full((2, len(queries), len(pool)), np.nan)
+    for (query, index), answer, loss in zip(questions, answers, gold_losses, strict=True):
+        scores[query, index] = grader.score(query, answer.prediction)
+        losses[query, index] = loss
+    return Oracle(scores=scores, losses=losses, pool=pool, queries=queries)

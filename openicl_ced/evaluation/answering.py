@@ -1,0 +1,252 @@
+"""Get each kind of inferencer's answers prompt by prompt, saving them as they come.
+
+An inferencer's own `inference()` takes one retriever and keeps nothing until it ends. Here the
+prompts of all retrievers are pooled, and only those without a saved answer reach the model.
+"""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from openicl import (
+    BaseRetriever,
+    ChannelInferencer,
+    CoTInferencer,
+    GenInferencer,
+    PPLInferencer,
+)
+from tqdm.auto import tqdm
+
+from openicl_ced.compat.perplexity import prompt_losses
+from openicl_ced.compat.prompts import Prompt, generation_prompt, label_prompts, longest
+from openicl_ced.compat.repair import altered
+from openicl_ced.errors import InputError, require_integer
+from openicl_ced.evaluation.files import PathLike
+from openicl_ced.evaluation.fingerprint import fingerprint
+from openicl_ced.evaluation.generation import Generator, before
+from openicl_ced.evaluation.metrics import Gold
+from openicl_ced.inferencers.answers import AnswerStore
+from openicl_ced.inferencers.api import APIInferencer
+from openicl_ced.texts import read_texts
+
+
+class Answer(NamedTuple):
+    prompt: str
+    prediction: Any
+
+
+class Answerer(ABC):
+    """Answers questions: a prompt to continue, or one prompt for each label."""
+
+    generates = True
+
+    def __init__(self, inferencer: Any) -> None:
+        self.inferencer = inferencer
+        self.room: int | None = None  # the longest prompt that the model can take
+        self.settings: dict[str, Any] = {"inferencer": type(inferencer).__name__}
+
+    def labels(self, retriever: BaseRetriever, templates: Mapping[str, Any]) -> list:
+        return []
+
+    def question(self, fitted: Any, row: int, picks: list[int]) -> Any:
+        return generation_prompt(fitted, row, picks, answer=self.inferencer.gen_field_replace_token)
+
+    @abstractmethod
+    def answer(self, questions: Sequence[Any]) -> list[Answer]: ...
+
+
+class Remote(Answerer):
+    def __init__(self, inferencer: Any, stop: list[str], path: Path | None) -> None:
+        super().__init__(inferencer if path is None else altered(inferencer, answers_path=path))
+        self._stop = stop
+        self.settings |= {"model": inferencer.model_name, "stop": stop}
+        AnswerStore(self.inferencer.answers_path, model="", settings={}).close()  # fail early
+
+    def answer(self, questions: Sequence[str]) -> list[Answer]:
+        texts = zip(questions, self.inferencer.answer(questions), strict=True)
+        return [Answer(prompt, before(self._stop, text).strip()) for prompt, text in texts]
+
+
+class Local(Answerer):
+    def __init__(self, inferencer: Any, path: Path | None, progress: bool) -> None:
+        super().__init__(inferencer)
+        require_integer("the inferencer's batch_size", inferencer.batch_size, minimum=1)
+        self.model, self.tokenizer = inferencer.model.eval(), inferencer.tokenizer
+        self.room = _window(self.model)
+        self.settings["model"] = self.model.name_or_path or type(self.model).__name__
+        self._path = path or Path(inferencer.output_json_filepath, "answers.sqlite")
+        self._progress = progress
+        AnswerStore(self._path, model="", settings={}).close()  # fail early
+        self._fingerprint = fingerprint(self.model, self.tokenizer)
+
+    @abstractmethod
+    def answer_with_losses(
+        self, questions: Sequence[Any], golds: Sequence[Gold]
+    ) -> tuple[list[Answer], list[float]]:
+        """Also the loss per token of each question's gold answer."""
+
+    def _store(self, **settings: Any) -> AnswerStore:
+        return AnswerStore(self._path, model=self._fingerprint, settings=settings)
+
+    def _saved(
+        self, store: AnswerStore, keys: Iterable[Any], work: Callable[[list], Mapping]
+    ) -> dict:
+        """What is saved for each key, once `work` has been done on the rest, batch by batch."""
+        distinct, size = list(dict.fromkeys(keys)), self.inferencer.batch_size
+        saved = store.get(distinct)
+        missing = [key for key in distinct if key not in saved]
+        # Longest first, so that little is padded and a lack of memory shows at once.
+        missing.sort(key=lambda key: -longest(self.tokenizer, ["".join(key)]))
+        counts = {"total": len(distinct), "initial": len(saved)}
+        with tqdm(desc="Answering", unit="prompt", disable=not self._progress, **counts) as bar:
+            for start in range(0, len(missing), size):
+                batch = missing[start : start + size]
+                store.put(work(batch))
+                bar.update(len(batch))
+        return saved | store.get(missing)
+
+
+class Writer(Local):
+    """GenInferencer, and CoTInferencer, which generates once after each of its cues."""
+
+    def __init__(
+        self, inferencer: Any, stop: list[str], path: Path | None, seed: int, progress: bool
+    ) -> None:
+        options = dict(inferencer.generation_kwargs or {})
+        length: Any = options.get("max_new_tokens")
+        require_integer("max_new_tokens in the inferencer's generation_kwargs", length, minimum=1)
+        super().__init__(inferencer, path, progress)
+        self._generator = Generator(self.model, self.tokenizer, options, seed)
+        self._stop = stop
+        self._cues = [str(cue) for cue in getattr(inferencer, "cot_list", None) or [""]]
+        self._scope = {"generation_kwargs": options, "seed": self._generator.seed}
+        self._store(**self._scope).close()  # refuses options that cannot be part of a key
+        self.settings |= {"generation_kwargs": options, "stop": stop}
+        if self.room is not None:
+            added = inferencer.gen_field_replace_token + "".join(self._cues)
+            rounds = len(self._cues) - self.model.config.is_encoder_decoder
+            self.room -= len(self.tokenizer.tokenize(added)) + rounds * length
+            if self.room < 1:
+                raise InputError(f"max_new_tokens is {length}, which leaves no room for a prompt")
+
+    def answer(self, questions: Sequence[str]) -> list[Answer]:
+        prompts = [question + self._cues[0] for question in questions]
+        for cue in self._cues[1:]:
+            thoughts = self._generate(prompts, stop=[])  # reasoning may run over many lines
+            prompts = [prompt + thoughts[prompt] + cue for prompt in prompts]
+        texts = self._generate(prompts, self._stop)
+        return [Answer(prompt, texts[prompt].strip()) for prompt in prompts]
+
+    def answer_with_losses(
+        self, questions: Sequence[str], golds: Sequence[Gold]
+    ) -> tuple[list[Answer], list[float]]:
+        def work(batch: list[tuple[str, str]]) -> dict:
+            prompts, wanted = (list(part) for part in zip(*batch, strict=True))
+            texts, losses = self._generator.answers_and_losses(prompts, wanted, self._stop)
+            return dict(zip([*prompts, *batch], [*texts, *losses], strict=True))
+
+        pairs = [(prompt, gold.accepted[0]) for prompt, gold in zip(questions, golds, strict=True)]
+        with self._store(**self._scope, stop=self._stop) as store:
+            losses = self._saved(store, pairs, work)
+            texts = store.get(questions)
+        return [Answer(p, texts[p].strip()) for p in questions], [losses[pair] for pair in pairs]
+
+    def _generate(self, prompts: list[str], stop: list[str]) -> dict[str, str]:
+        def work(batch: list[str]) -> dict[str, str]:
+            return dict(zip(batch, self._generator.answers(batch, stop), strict=True))
+
+        with self._store(**self._scope, stop=stop) as store:
+            return self._saved(store, prompts, work)
+
+
+class Classifier(Local):
+    """PPLInferencer and ChannelInferencer, which answer with the label of least loss."""
+
+    generates = False
+
+    def __init__(self, inferencer: Any, path: Path | None, progress: bool) -> None:
+        super().__init__(inferencer, path, progress)
+        self._is_channel = isinstance(inferencer, ChannelInferencer)
+
+    def labels(self, retriever: BaseRetriever, templates: Mapping[str, Any]) -> list:
+        if self.inferencer.labels is not None:
+            return list(self.inferencer.labels)
+        labels = retriever.get_labels(**templates)
+        # OpenICL lists a column's labels in a set's order, which would break ties by chance.
+        listed = any(isinstance(getattr(t, "template", None), dict) for t in templates.values())
+        return labels if listed else sorted(labels, key=str)
+
+    def question(self, fitted: Any, row: int, picks: list[int]) -> dict[Any, Prompt]:
+        prompts = label_prompts(fitted, row, picks, fitted.labels, needs_sep=self._is_channel)
+        return dict(zip(fitted.labels, prompts, strict=True))
+
+    def answer(self, questions: Sequence[dict[Any, Prompt]]) -> list[Answer]:
+        prompts = (prompt for question in questions for prompt in question.values())
+        losses, answers = self._losses(prompts, answer_only=self._is_channel), []
+        for question in questions:
+            label, prompt = min(question.items(), key=lambda item: losses[item[1]])
+            answers.append(Answer(prompt.text, label))
+        return answers
+
+    def answer_with_losses(
+        self, questions: Sequence[dict[Any, Prompt]], golds: Sequence[Gold]
+    ) -> tuple[list[Answer], list[float]]:
+        right = []
+        for question, gold in zip(questions, golds, strict=True):
+            by_text = {str(label): prompt for label, prompt in question.items()}
+            if gold.accepted[0] not in by_text:
+                raise InputError(f"the answer {gold.accepted[0]!r} is none of {list(question)}")
+            right.append(by_text[gold.accepted[0]])
+        answers, losses = self.answer(questions), self._losses(right, answer_only=True)
+        return answers, [losses[prompt] for prompt in right]
+
+    def _losses(self, prompts: Iterable[Prompt], *, answer_only: bool) -> dict[Prompt, float]:
+        answer_only |= self.model.config.is_encoder_decoder  # all that its decoder reads
+
+        def work(batch: list[Prompt]) -> dict[Prompt, float]:
+            losses = prompt_losses(
+                self.model, self.tokenizer, batch, answer_only=answer_only, batch_size=len(batch)
+            )
+            return dict(zip(batch, losses, strict=True))
+
+        with self._store(answer_only=answer_only) as store:
+            return self._saved(store, prompts, work)
+
+
+def answerer_for(
+    inferencer: Any,
+    *,
+    stop: Sequence[str],
+    answers_path: PathLike | None,
+    seed: int,
+    progress: bool,
+) -> Answerer:
+    require_integer("seed", seed, minimum=0)
+    if not all(stop := read_texts("stop", stop)):
+        raise InputError("stop holds an empty string, which would end every answer at once")
+    if not isinstance(answers_path, str | os.PathLike | None):
+        raise InputError(f"answers_path must be a file's path, not {answers_path!r}")
+    path = None if answers_path is None else Path(answers_path)
+
+    kinds = (GenInferencer, CoTInferencer, PPLInferencer, ChannelInferencer, APIInferencer)
+    if getattr(type(inferencer), "inference", None) not in [kind.inference for kind in kinds]:
+        raise InputError(
+            f"inferencer must be a {' or '.join(kind.__name__ for kind in kinds)} with that "
+            f"class's own inference(), not a {type(inferencer).__name__}"
+        )
+    if isinstance(inferencer, APIInferencer):
+        return Remote(inferencer, stop, path)
+    if inferencer.call_api:
+        raise InputError("answers from api_name= cannot be saved; use an APIInferencer instead")
+    if isinstance(inferencer, PPLInferencer):
+        return Classifier(inferencer, path, progress)
+    return Writer(inferencer, stop, path, seed, progress)
+
+
+def _window(model: Any) -> int | None:
+    """How many tokens the model has positions for. T5 and stretched rotary ones have no end."""
+    config = model.config.get_text_config()
+    kind = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
+    return getattr(config, "max_position_embeddings", None) if kind == "default" else None

@@ -1,0 +1,137 @@
+"""Retrievers side by side, on the same rows, prompts and answering model."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from openicl import BaseInferencer, PromptTemplate
+
+from openicl_ced.errors import require_choice
+from openicl_ced.evaluation import entrants
+from openicl_ced.evaluation.answering import Answer, Answerer, answerer_for
+from openicl_ced.evaluation.files import PathLike
+from openicl_ced.evaluation.grading import Grader, Metrics, read_golds
+from openicl_ced.evaluation.intervals import summarise
+from openicl_ced.evaluation.prompting import Asked, Prompter
+from openicl_ced.evaluation.reading import read_rows
+from openicl_ced.evaluation.result import Comparison, Run
+
+
+def compare(
+    retrievers: Mapping[str, entrants.RetrieverSource],
+    inferencer: BaseInferencer,
+    *,
+    ice_template: PromptTemplate | None = None,
+    prompt_template: PromptTemplate | None = None,
+    metric: Metrics = "accuracy",
+    baseline: str | None = None,
+    group_column: str | None = None,
+    task_column: str | None = None,
+    answers_column: str | None = None,
+    choices: str | Sequence[str] | None = None,
+    max_tokens: int | None = None,
+    tokenizer: Any = None,
+    cut_column: str | None = None,
+    order: str = "best_first",
+    stop: Sequence[str] = ("\n",),
+    answers_path: PathLike | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Comparison:
+    """Score retrievers against each other. Print the result for a table, or write its report.
+
+    Args:
+        retrievers: By name. Give a function that builds one to have its constructor timed too.
+        inferencer: A Gen, CoT, PPL, Channel or API inferencer.
+        ice_template, prompt_template: As for `inferencer.inference`.
+        metric: "accuracy", "f1", "rouge_l", an OpenICL evaluator, or a function of
+            `(prediction, reference)` for which higher is better; or a dict of those, by group.
+        baseline: The name that differences are taken against. By default the first.
+        group_column: Each row's domain. A score is the mean of the groups' scores.
+        task_column: Each row's task, for the share of picks from the query's own.
+        answers_column: Each test row's accepted answers, in place of the output column.
+        choices: A list, or a column of lists. "accuracy" reads generated text as one of them.
+        max_tokens: The longest prompt. By default the inferencer's limit, or else its model's.
+        tokenizer: What counts those tokens, or its name. An API needs one to have a limit.
+        cut_column: The column in which a demonstration is cut to fit, as in FittedRetriever.
+        order: "best_first", as OpenICL orders demonstrations, or "best_last".
+        stop: An answer ends at the first of these strings.
+        answers_path: Where answers are saved as they come. By default `answers.sqlite` in the
+            inferencer's output folder.
+        seed: For the bootstrap, and for a model that samples.
+        progress: Whether to show a bar while a local model answers.
+    """
+    entrants.check_sources(retrievers)
+    baseline = next(iter(retrievers)) if baseline is None else baseline
+    require_choice("baseline", baseline, tuple(retrievers))
+    answerer = answerer_for(
+        inferencer, stop=stop, answers_path=answers_path, seed=seed, progress=progress
+    )
+
+    # The first retriever shows the data, so every setting is checked before another is built.
+    building = entrants.build(retrievers)
+    first = next(building)
+    pool, queries = read_rows(
+        first.retriever,
+        group_column=group_column,
+        task_column=task_column,
+        answers_column=answers_column,
+    )
+    prompter = Prompter(
+        first.retriever,
+        answerer,
+        ice_template=ice_template,
+        prompt_template=prompt_template,
+        max_tokens=max_tokens,
+        tokenizer=tokenizer,
+        cut_column=cut_column,
+        order=order,
+    )
+    golds = read_golds(
+        first.retriever,
+        queries,
+        answers_column=answers_column,
+        choices=choices,
+        generated_after=ice_template if answerer.generates else None,
+    )
+    grader = Grader(metric, queries, golds)
+    built = {entrant.name: entrant for entrant in (first, *building)}
+    if ice_template is None or (prompt_template or ice_template).ice_token is None:
+        for entrant in built.values():
+            entrants.require_same_inputs(first, entrant)
+
+    selected = {name: built[name].select() for name in retrievers}
+    asked = {name: prompter.ask(built[name].retriever, selected[name][0]) for name in retrievers}
+    answers = _answer_together(answerer, asked)
+
+    predictions = {name: [answer.prediction for answer in answers[name]] for name in retrievers}
+    scores = {name: [grader.score(*p) for p in enumerate(predictions[name])] for name in retrievers}
+    tables = {name: grader.resampled(predictions[name], scores[name], seed) for name in retrievers}
+    runs = {
+        name: Run(
+            score=summarise(tables[name], list(grader.metrics)),
+            difference=summarise(tables[name] - tables[baseline], list(grader.metrics)),
+            selection_seconds=seconds,
+            building_timed=built[name].building_seconds is not None,
+            retrieved=retrieved,
+            picks=asked[name].picks,
+            prompts=[answer.prompt for answer in answers[name]],
+            predictions=predictions[name],
+            query_scores=scores[name],
+        )
+        for name, (retrieved, seconds) in selected.items()
+    }
+    return Comparison(
+        runs=runs,
+        baseline=baseline,
+        metrics={group: each.name for group, each in grader.metrics.items()},
+        settings={**answerer.settings, **prompter.settings, "seed": int(seed)},
+        pool=pool,
+        queries=queries,
+    )
+
+
+def _answer_together(answerer: Answerer, asked: Mapping[str, Asked]) -> dict[str, list[Answer]]:
+    """In one go, so that retrievers share their batches and any prompt they have in common."""
+    answers = iter(answerer.answer([q for each in asked.values() for q in each.questions]))
+    return {name: list(islice(answers, len(each.questions))) for name, each in asked.items()}

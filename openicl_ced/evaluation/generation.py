@@ -1,0 +1,109 @@
+"""Generate a batch of answers with a local model, as GenInferencer does, but stop at their end."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.nn.functional import cross_entropy
+
+from openicl_ced.compat.perplexity import prompt_losses
+from openicl_ced.compat.prompts import Prompt
+from openicl_ced.errors import InputError, NumericalError
+
+
+def before(stop: Sequence[str], text: str) -> str:
+    """`text` up to the first of the `stop` strings."""
+    return text[: min((text.index(end) for end in stop if end in text), default=len(text))]
+
+
+class Generator:
+    def __init__(self, model: Any, tokenizer: Any, options: Mapping[str, Any], seed: int) -> None:
+        self._model, self._tokenizer = model, tokenizer
+        self._is_encoder_decoder = model.config.is_encoder_decoder
+        self._options = {
+            "eos_token_id": tokenizer.eos_token_id,
+            "pad_token_id": tokenizer.pad_token_id,
+            **options,
+            "num_return_sequences": 1,
+            "return_dict_in_generate": False,
+        }
+        self.seed = seed if self._setting("do_sample") else None
+
+    @torch.no_grad()
+    def answers(self, prompts: list[str], stop: Sequence[str]) -> list[str]:
+        return self._generate(prompts, self._encode(prompts), stop)
+
+    @torch.no_grad()
+    def answers_and_losses(
+        self, prompts: list[str], golds: list[str], stop: Sequence[str]
+    ) -> tuple[list[str], list[float]]:
+        """Also each gold answer's loss per token. An encoder reads the prompts once for both."""
+        batch = self._encode(prompts)
+        if self._is_encoder_decoder:
+            batch["encoder_outputs"] = self._model.get_encoder()(**batch)
+            losses = self._decoder_losses(batch, golds)
+        else:
+            parted = [
+                Prompt(prompt, gold if prompt[-1].isspace() else f" {gold}")
+                for prompt, gold in zip(prompts, golds, strict=True)
+            ]
+            losses = prompt_losses(
+                self._model, self._tokenizer, parted, answer_only=True, batch_size=len(parted)
+            )
+        return self._generate(prompts, batch, stop), losses
+
+    def _setting(self, name: str) -> Any:
+        return self._options.get(name, getattr(self._model.generation_config, name))
+
+    def _encode(self, texts: list[str]) -> dict[str, Any]:
+        side = "right" if self._is_encoder_decoder else "left"
+        batch = self._tokenizer(
+            texts, padding=True, padding_side=side, return_tensors="pt", verbose=False
+        )
+        if not batch["attention_mask"].any(dim=1).all():
+            raise InputError("a prompt has no tokens; give the template some text of its own")
+        return {
+            name: batch[name].to(self._model.device) for name in ("input_ids", "attention_mask")
+        }
+
+    def _decoder_losses(self, batch: dict[str, Any], golds: list[str]) -> list[float]:
+        answers = self._encode(golds)
+        labels = answers["input_ids"].masked_fill(answers["attention_mask"] == 0, -100)
+        logits = self._model(**batch, labels=labels, use_cache=False).logits
+        pairs = zip(logits, labels.to(logits.device), strict=True)
+        losses = torch.stack([cross_entropy(row.float(), targets) for row, targets in pairs])
+        if not losses.isfinite().all():
+            raise NumericalError("a gold answer's loss is not finite; load the model as float32")
+        return losses.tolist()
+
+    def _generate(
+        self, prompts: list[str], batch: dict[str, Any], stop: Sequence[str]
+    ) -> list[str]:
+        start = 0 if self._is_encoder_decoder else batch["input_ids"].shape[1]
+
+        def new_texts(ids: torch.Tensor) -> list[str]:
+            # Decoded after the prompt's last token, or some tokenizers drop the opening space.
+            tails = ids[:, max(start - 1, 0) :]
+            known, whole, alone = map(
+                self._decode, (tails[:, : min(start, 1)], tails, ids[:, start:])
+            )
+            return [
+                text.removeprefix(lead) if text.startswith(lead) else bare
+                for lead, text, bare in zip(known, whole, alone, strict=True)
+            ]
+
+        def has_ended(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            ended = [any(end in text for end in stop) for text in new_texts(ids)]
+            return torch.tensor(ended, device=ids.device)
+
+        # Ending one beam early would change which beam wins, so beams run on and are cut after.
+        criteria = [has_ended] if stop and (self._setting("num_beams") or 1) == 1 else []
+        with torch.random.fork_rng(enabled=self.seed is not None):
+            if self.seed is not None:  # by batch, so that a resumed run draws the same samples
+                torch.manual_seed(zlib.crc32(ascii([self.seed, prompts]).encode()))
+            ids = self._model.generate(**batch, **self._options, stopping_criteria=criteria)
+        return [before(stop, text) for text in new_texts(ids)]
+
+    def _decode(self, ids: torch.Tensor) -> list[str]:
+        return [self._tokenizer.decode(row, skip_special_tokens=True) for row in ids.tolist()]

@@ -1,0 +1,120 @@
+"""Hold predictions against their queries' answers, by each group's own metric."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from openicl import BaseRetriever, PromptTemplate
+
+from openicl_ced.compat.rendering import shared_opening
+from openicl_ced.errors import InputError
+from openicl_ced.evaluation.choices import named_choice
+from openicl_ced.evaluation.intervals import resample
+from openicl_ced.evaluation.metrics import Gold, Metric, MetricSource, as_metric
+from openicl_ced.evaluation.reading import read_choices
+from openicl_ced.evaluation.rows import Row, members_of
+
+Metrics = MetricSource | Mapping[Any, MetricSource]
+
+
+class Grader:
+    def __init__(self, metric: Metrics, queries: Sequence[Row], golds: Sequence[Gold]) -> None:
+        self.golds = golds
+        self._members = members_of(queries)
+        self.metrics = _by_group(metric, list(self._members))
+        self._metric_of = [self.metrics[query.group] for query in queries]
+        for number, gold in enumerate(golds):
+            if self._metric_of[number].name == "accuracy" and not _can_be_chosen(gold):
+                raise InputError(
+                    f"test row {number} has the answer {gold.accepted[0]!r}, "
+                    f"which is none of its choices, {gold.choices}"
+                )
+        for group, (first, *_) in self._members.items():
+            if not self.metrics[group].is_mean:  # an evaluator shows its faults only when called
+                self.score(first, golds[first].accepted[0])
+
+    def score(self, number: int, prediction: Any) -> float:
+        return self._metric_of[number].of([prediction], [self.golds[number]])
+
+    def resampled(self, predictions: Sequence[Any], scores: Sequence[float], seed: int) -> Any:
+        """The bootstrap's table, from each query's prediction and its score alone."""
+        alone = np.asarray(scores)
+
+        def together(group: str, rows: Sequence[int] | np.ndarray) -> float:
+            return self.metrics[group].of(
+                [predictions[row] for row in rows], [self.golds[row] for row in rows]
+            )
+
+        def is_mean(group: str) -> bool:
+            """Most evaluators are means after all, which spares a thousand calls."""
+            rows = self._members[group]
+            trials = [rows, *np.random.default_rng(0).choice(rows, (4, len(rows)))]
+            return self.metrics[group].is_mean or all(
+                math.isclose(together(group, trial), alone[trial].mean()) for trial in trials
+            )
+
+        means = set(filter(is_mean, self._members))
+        return resample(
+            self._members,
+            lambda group, rows: alone[rows].mean() if group in means else together(group, rows),
+            seed=seed,
+        )
+
+
+def read_golds(
+    retriever: BaseRetriever,
+    queries: Sequence[Row],
+    *,
+    answers_column: str | None,
+    choices: str | Sequence[str] | None,
+    generated_after: PromptTemplate | None,
+) -> list[Gold]:
+    """Each query's gold. `generated_after` is the template of the demonstrations that a model
+    imitates: where that puts labels into words, the words are what it will answer with.
+    """
+    output, golds = retriever.dataset_reader.output_column, []
+    each = zip(retriever.test_ds, queries, read_choices(choices, retriever.test_ds), strict=True)
+    for number, (row, query, listed) in enumerate(each):
+        if not query.answers:
+            raise InputError(f"test row {number} has no answer in {output!r} to be scored against")
+        reference = row[output] if answers_column is None else query.answers
+        wording = _wording(generated_after, row, output)
+        accepted = [wording.get(answer, answer) for answer in query.answers]
+        golds.append(Gold(reference, accepted, listed or list(wording.values())))
+    return golds
+
+
+def _wording(template: Any, row: Mapping[str, Any], output: str) -> dict[str, str]:
+    if template is None or template.selected_column_name not in (None, output):
+        return {}
+    by_label = template.template if isinstance(template.template, dict) else None
+    labels = list(by_label or template.selected_column_map or ())
+    texts = [template.generate_ice_item({**row, output: label}, label) for label in labels]
+    if len(set(texts)) < 2:
+        return {}
+    start = len(shared_opening(texts))
+    return {str(label): text[start:].strip() for label, text in zip(labels, texts, strict=True)}
+
+
+def _can_be_chosen(gold: Gold) -> bool:
+    named = (named_choice(answer, gold.choices) for answer in gold.accepted)
+    return not gold.choices or any(position is not None for position in named)
+
+
+def _by_group(metric: Metrics, groups: list[str]) -> dict[str, Metric]:
+    if not isinstance(metric, Mapping):
+        return dict.fromkeys(groups, as_metric(metric))
+    given = {str(group): as_metric(source) for group, source in metric.items()}
+    if missing := [group for group in groups if group not in given]:
+        raise InputError(
+            f"metric has no entry for the group {missing[0]!r}, only for {list(given)}; "
+            "its keys are the values of group_column"
+        )
+    metrics = {group: given[group] for group in groups}
+    if len({each.is_percentage for each in metrics.values()}) > 1:
+        raise InputError(
+            "SquadEvaluator and BleuEvaluator score out of 100, so they would swamp the other "
+            'groups\' metrics in the average; use "f1", or a function that scores from 0 to 1'
+        )
+    return metrics
