@@ -103,7 +103,9 @@ def _switch_dropout_off() -> None:
     def _init(original: Callable, self: Any, *args: Any, **kwargs: Any) -> None:
         self.model = stand_in = torch.nn.Module()  # 0.1.8 calls eval() even where there is no model
         original(self, *args, **kwargs)
-        self.model = None if self.model is stand_in else self.model.eval()
+        self.model.eval()
+        if self.model is stand_in:
+            self.model = None
 
 
 @repair("mdl-precision", "MDL's scoring model loads as float32, and keeps no gradients")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 
 from openicl_ced.compat.prompts import Prompt, require_room
+from openicl_ced.compat.rendering import shared_length
 from openicl_ced.errors import InputError, NumericalError, require_integer
 
 
@@ -59,7 +59,7 @@ def _causal_losses(
     for index, (prompt, ids) in enumerate(zip(prompts, rows, strict=True)):
         start = 0
         if answer_only:  # a token that spans the parting belongs to the answer
-            start = len(commonprefix([ids, tokenizer(prompt.context, verbose=False)["input_ids"]]))
+            start = shared_length([ids, tokenizer(prompt.context, verbose=False)["input_ids"]])
         # To give OpenICL's values: end-of-text tokens do not count, and the first token, which
         # nothing predicts, counts with a loss of zero.
         counted = [at for at in range(start, len(ids)) if ids[at] != tokenizer.eos_token_id]

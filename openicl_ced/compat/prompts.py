@@ -91,7 +91,7 @@ def require_room(model: Any, length: int, text: str) -> None:
 def picks_for(
     inferencer: Any, retriever: Any, texts: Callable[[int, list[int]], list[str]]
 ) -> list[list[int]]:
-    """Each row's picks, less the weakest until all its `texts` are within the inferencer's limit."""
+    """Each row's picks, less the weakest until all its `texts` fit the inferencer's limit."""
     if process_count(inferencer) != process_count(retriever):
         raise InputError(
             "with several processes, the retriever and the inferencer both need the accelerator; "

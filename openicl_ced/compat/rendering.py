@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from os.path import commonprefix
 from typing import Any
 
 from openicl_ced.errors import InputError
@@ -26,7 +25,7 @@ def fill(template: Any, text: str, row: Mapping, *, ice: str = "", sep: str = ""
 
 
 def _replace(pieces: list[str], token: str | None, value: str) -> list[str]:
-    replaced = []
+    replaced: list[str] = []
     for piece in pieces:
         if token and isinstance(piece, Markup):
             first, *others = piece.split(token)
@@ -80,9 +79,16 @@ def _without_broken_token(text: str, end: int, tokens: Iterable[str]) -> str:
     return text[:end]
 
 
+def shared_length(sequences: Sequence[Any]) -> int:
+    """How many items all `sequences` begin with."""
+    first, last = min(sequences), max(sequences)  # what these two share, all between them share
+    differences = (at for at, (a, b) in enumerate(zip(first, last, strict=False)) if a != b)
+    return next(differences, len(first))
+
+
 def shared_opening(texts: Sequence[str]) -> str:
     """What all `texts` begin with, short of the word in which they part and the space before it."""
-    opening = commonprefix(texts)
+    opening = texts[0][: shared_length(texts)]
     rests = [text[len(opening) :] for text in texts]
     end = len(opening)
     if not all(rests) or any(_in_word(rest[0]) for rest in rests):

@@ -86,7 +86,7 @@ def _checked(retriever: Any) -> list[list[int]]:
             f"{len(retriever.test_ds)} test rows"
         )
     for row, picked in enumerate(picks):
-        if not all(isinstance(index, Integral) and 0 <= index < pool for index in picked):
+        if not all(isinstance(index, Integral) and 0 <= int(index) < pool for index in picked):
             raise InputError(
                 f"{name} picked {picked} for test row {row}, but its pool has rows 0 to {pool - 1}"
             )

@@ -54,7 +54,7 @@ class AnswerStore:
         return found
 
     def put(self, answers: Mapping[Any, Any]) -> None:
-        """Save answers by prompt, all or none. A prompt keeps the first answer that it was given."""
+        """Save answers by prompt, all or none. A prompt keeps the first answer it was given."""
         rows = [(self._key(prompt), _to_json(a, "an answer")) for prompt, a in answers.items()]
         with self._guard(), self._db:
             self._db.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?)", rows)

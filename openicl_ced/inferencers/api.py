@@ -35,7 +35,7 @@ class APIInferencer(BaseInferencer):
         concurrency: The most requests in flight, per process.
         max_retries: How often the client retries a time-out, a lost connection, a 429 or a 5xx.
         timeout: Seconds for each try.
-        answers_path: Where answers are saved; `answers.sqlite` in `output_json_filepath` by default.
+        answers_path: Where answers go; by default `answers.sqlite` in `output_json_filepath`.
 
     The other arguments are GenInferencer's.
     """
@@ -64,9 +64,11 @@ class APIInferencer(BaseInferencer):
             generation_kwargs = {"max_tokens": 100, "temperature": 0}
         if not isinstance(generation_kwargs, Mapping):
             raise InputError(f"generation_kwargs must be a dict, not {generation_kwargs!r}")
+        if base_url is None:
+            base_url = os.environ.get("OPENAI_BASE_URL") or None
         self._endpoint = Endpoint(
             model=model_name,
-            base_url=os.environ.get("OPENAI_BASE_URL") or None if base_url is None else base_url,
+            base_url=base_url,
             api=api,
             system_prompt=system_prompt,
             generation_kwargs=dict(generation_kwargs),

@@ -50,8 +50,8 @@ class Endpoint:
         allowed = inspect.signature(create).parameters.keys() - _NOT_FOR_USERS
         if unknown := sorted(self.generation_kwargs.keys() - allowed):
             raise InputError(
-                f"generation_kwargs cannot hold {unknown}: the length is max_tokens, a server's own "
-                "options go in extra_body, and each prompt gets one whole answer"
+                f"generation_kwargs cannot hold {unknown}: the length is max_tokens, a server's "
+                "own options go in extra_body, and each prompt gets one whole answer"
             )
 
     @property

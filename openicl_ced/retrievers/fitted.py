@@ -140,7 +140,8 @@ class FittedRetriever(BaseRetriever):
         """Our own templates, after checking that the inferencer was given no others."""
         own = {"ice_template": self.ice_template, "prompt_template": self.prompt_template}
         for name, given in zip(own, (ice_template, prompt_template), strict=True):
-            if given is not None and (own[name] is None or vars(given) != vars(own[name])):
+            used = own[name] or self.ice_template
+            if given is not None and (used is None or vars(given) != vars(used)):
                 raise InputError(
                     f"the inferencer's {name} is not the one that the prompts were fitted with; "
                     f"give FittedRetriever the same {name}"

@@ -1,0 +1,118 @@
+"""`openicl-ced doctor`. It must run where nothing else does, so it imports libraries late."""
+
+import platform
+import sys
+from collections.abc import Callable
+from importlib import metadata
+
+from openicl_ced import __version__
+
+_NEEDED = (
+    "openicl",
+    "torch",
+    "transformers",
+    "peft",
+    "accelerate",
+    "datasets",
+    "sentence-transformers",
+    "faiss-cpu",
+    "numpy",
+    "openai",
+)
+_PIP = f"{sys.executable} -m pip"
+
+
+def run() -> int:
+    """Print the report. The exit code is 0 for a working install, and 1 for a broken one."""
+    versions = {name: _version(name) for name in (*_NEEDED, "faiss-gpu")}
+    _row("openicl-ced", __version__)
+    _row("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
+    for name, version in versions.items():
+        _row(name, version or "not installed")
+    print()
+
+    problems = _version_problems(versions)
+    if error := _failure(_check_faiss):
+        problems.append(_faiss_problem(error))
+    if error := _failure(_print_hardware):
+        problems.append((f"torch cannot run here ({error}).", f"{_PIP} install --upgrade torch"))
+    # OpenICL imports all of the above, so it would only fail again for a reason already given.
+    if not problems and (error := _failure(_print_repairs)):
+        problems.append((f"OpenICL does not load ({error}).", f"{_PIP} check"))
+
+    for problem, cure in problems:
+        print(f"\nProblem: {problem}\nRun:     {cure}")
+    if not problems:
+        print("\nNo problems found.")
+    return 1 if problems else 0
+
+
+def _row(name: str, value: object) -> None:
+    print(f"{name:<23}{value}")
+
+
+def _version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _failure(check: Callable[[], None]) -> str | None:
+    try:
+        check()
+    except Exception as error:  # a broken library can raise anything while it is imported
+        return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+    return None
+
+
+def _version_problems(versions: dict[str, str | None]) -> list[tuple[str, str]]:
+    """Each problem with its cure. faiss is judged by whether it works, whoever provides it."""
+    problems = []
+    if missing := [name for name in _NEEDED if not versions[name] and name != "faiss-cpu"]:
+        wanted = " ".join("openicl==0.1.7" if name == "openicl" else name for name in missing)
+        problems.append((f"not installed: {', '.join(missing)}.", f"{_PIP} install {wanted}"))
+    transformers = versions["transformers"]
+    if transformers and int(transformers.partition(".")[0]) < 5:
+        problem = f"transformers {transformers} is too old."
+        if versions["openicl"] == "0.1.8":
+            problem += " OpenICL 0.1.8 pins it; 0.1.7 is the same library without the pins."
+        cure = 'install --upgrade openicl==0.1.7 "transformers>=5" accelerate datasets peft'
+        problems.append((problem, f"{_PIP} {cure} sentence-transformers"))
+    return problems
+
+
+def _check_faiss() -> None:
+    import faiss
+
+    faiss.IndexFlatIP(1)
+
+
+def _faiss_problem(error: str) -> tuple[str, str]:
+    return (
+        f"faiss does not work ({error}). faiss-gpu and faiss-cpu share their files, so installing "
+        "or removing one can leave the other hollow.",
+        f"{_PIP} install --force-reinstall --no-deps faiss-cpu",
+    )
+
+
+def _print_hardware() -> None:
+    import torch
+
+    from openicl_ced.backbone.hardware import pick_device, pick_dtype
+    from openicl_ced.kernels import kernel_path
+
+    device = pick_device("auto")
+    name = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
+    _row("device", f"{device}{name}")
+    _row("dtype", str(pick_dtype("auto", device)).removeprefix("torch."))
+    _row("kernels", kernel_path(device))
+
+
+def _print_repairs() -> None:
+    from openicl_ced.compat import apply_repairs
+
+    repairs = apply_repairs()
+    print("\nRepairs to OpenICL:")
+    for repair in repairs:
+        _row(f"  {repair.name}", repair.summary)

@@ -1,0 +1,52 @@
+import os
+import subprocess
+import sys
+from importlib import import_module, metadata
+
+from openicl_ced import compat
+
+doctor = import_module("openicl_ced.cli.doctor")  # `cli` has a command of the same name
+
+
+def test_a_working_install(capsys):
+    assert doctor.run() == 0
+    report = capsys.readouterr().out
+    rows = dict(line.split(maxsplit=1) for line in report.splitlines() if line)
+    assert rows["openicl"] == metadata.version("openicl")
+    assert rows.keys() >= {"device", "dtype", "kernels", *(r.name for r in compat.apply_repairs())}
+    assert report.endswith("No problems found.\n")
+
+
+def test_the_command_names_the_cures_for_a_broken_install(tmp_path):
+    for name, version in (("openicl", "0.1.8"), ("transformers", "4.28.1")):
+        info = tmp_path / f"{name}-{version}.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+    (tmp_path / "faiss.py").write_text("")
+    (tmp_path / "torch.py").write_text("raise OSError('libtorch is gone')")
+    done = subprocess.run(
+        [sys.executable, "-c", "from openicl_ced.cli import main; main()", "doctor"],
+        env={**os.environ, "PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (1, "")
+    for words in (
+        "OpenICL 0.1.8 pins it",
+        "pip install --upgrade openicl==0.1.7",
+        "pip install --force-reinstall --no-deps faiss-cpu",
+        "libtorch is gone",
+    ):
+        assert words in done.stdout
+
+
+def test_a_missing_package(monkeypatch, capsys):
+    monkeypatch.setattr(doctor, "_NEEDED", (*doctor._NEEDED, "absent-package"))
+    assert doctor.run() == 1
+    assert "pip install absent-package" in capsys.readouterr().out
+
+
+def test_an_openicl_that_does_not_load(monkeypatch, capsys):
+    monkeypatch.setattr(compat, "_MODULES", ("absent",))
+    assert doctor.run() == 1
+    assert "OpenICL does not load (ModuleNotFoundError" in capsys.readouterr().out
