@@ -19,7 +19,8 @@ def read_head(model: PreTrainedModel, probe: dict[str, Tensor]) -> Head:
     shift = getattr(model, "final_logits_bias", None)  # BART's, [1, vocabulary]
     softcap = getattr(config, "final_logit_softcapping", None)
 
-    weight, bias = layer.weight.detach(), layer.bias
+    weight = layer.weight.detach()
+    bias: Tensor | None = layer.bias
     if scale != 1:
         weight, bias = weight * scale, None if bias is None else bias * scale
     if shift is not None:

@@ -53,5 +53,5 @@ class _Product(torch.autograd.Function):
         return torch.ops.mkldnn._linear_pointwise(x, matrix.packed, matrix.bias, "none", [], "")
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         return ctx.matrix.transposed(grad), None

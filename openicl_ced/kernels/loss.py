@@ -88,6 +88,6 @@ class _TokenLosses(torch.autograd.Function):
         return normaliser - logit
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         (gradient,) = ctx.saved_tensors
         return grad[:, None] * gradient, None, None

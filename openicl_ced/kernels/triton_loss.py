@@ -38,7 +38,7 @@ def sweep_kernel(
     TOKENS: tl.constexpr,
     WORDS: tl.constexpr,
     DEPTH: tl.constexpr,
-):  # type: ignore[no-untyped-def]
+) -> None:
     # Row numbers are 64-bit, since a row number times WIDTH can pass 2³¹.
     token = tl.program_id(0).to(tl.int64) * TOKENS + tl.arange(0, TOKENS)
     span = tl.program_id(1)
@@ -119,6 +119,7 @@ def logsumexp(hidden: Tensor, head: Head, with_gradient: bool) -> tuple[Tensor, 
             span_words,
             WIDTH=width,
             SOFTCAP=head.softcap,
+            enable_fp_fusion=True,
             **options,
         )
 

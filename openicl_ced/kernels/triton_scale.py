@@ -23,7 +23,7 @@ def scale_kernel(
     delta_stride: int,
     POSITIONS: tl.constexpr,
     COLUMNS: tl.constexpr,
-):  # type: ignore[no-untyped-def]
+) -> None:
     row = tl.program_id(0).to(tl.int64)
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     is_column = column < width
@@ -64,6 +64,7 @@ def _launch(
             length,
             width,
             deltas.stride(0),
+            enable_fp_fusion=True,
             **TILE,
         )
     return result
@@ -78,7 +79,7 @@ class ScaleRows(torch.autograd.Function):
         return _launch(x, deltas, adapter_of_row)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
         x, deltas, adapter_of_row = ctx.saved_tensors
         per_row = deltas.new_empty((len(x), deltas.shape[1]))
         grad_x = _launch(grad.contiguous(), deltas, adapter_of_row, x, per_row)

@@ -1,0 +1,143 @@
+import dataclasses
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from openicl_ced import CEDConfig, CEDError, CEDSelector
+from tests.tiny import tiny_pair
+from tests.truth import POOL, QUERIES
+
+pytestmark = pytest.mark.filterwarnings("ignore::openicl_ced.OvertrainingWarning")
+
+
+@pytest.fixture(scope="module")
+def selector():
+    return CEDSelector(tiny_pair()).fit(POOL)
+
+
+def test_a_real_model_picks_from_the_querys_own_task():
+    picks = CEDSelector().fit(POOL).select(QUERIES, k=2)
+    assert [sorted(pick.indices) for pick in picks] == [[1, 4], [0, 3], [2, 5]]
+
+
+def test_selections_are_the_best_scores_in_order(selector):
+    for pick, scores in zip(selector.select(QUERIES, k=3), selector.scores(QUERIES), strict=True):
+        assert pick.scores == sorted(scores, reverse=True)[:3] == scores[pick.indices].tolist()
+
+
+def test_of_equal_candidates_the_earlier_wins():
+    selector = CEDSelector(tiny_pair()).fit([POOL[0], POOL[1], POOL[1], POOL[1]])
+    assert selector.select([POOL[1]], k=3)[0].indices == [1, 2, 3]
+
+
+def test_add_appends_and_fit_replaces(selector):
+    grown = CEDSelector(tiny_pair()).add(POOL[:2]).add([]).add(iter(POOL[2:]))
+    assert len(grown) == 6
+    np.testing.assert_allclose(grown.scores(QUERIES), selector.scores(QUERIES), atol=1e-5)
+    assert len(grown.fit(np.array(POOL[:1]))) == 1
+
+
+def test_no_queries_and_no_demonstrations(selector):
+    assert selector.select([]) == []
+    assert selector.scores([]).shape == (0, 6)
+    assert selector.select(QUERIES, k=0)[2].indices == []
+
+
+@pytest.mark.parametrize("family", ["gpt2", "t5"])
+@pytest.mark.parametrize("scoring", ["exact", "shortlist", "gradient"])
+def test_odd_texts_get_finite_scores(family, scoring):
+    odd = ["", " \n\t", "a", "42", "你好，世界", "مرحبا 🙂", "\0", "x" * 5000]
+    selector = CEDSelector(tiny_pair(family), config=CEDConfig(scoring=scoring))
+    assert np.isfinite(selector.fit(odd).scores(odd)).all()
+
+
+@pytest.mark.parametrize("bad", [None, 7, float("nan"), b"bytes", "\ud800"], ids=ascii)
+def test_what_is_not_text_is_refused_by_row_and_nothing_is_lost(selector, bad):
+    for call in (selector.fit, selector.add, selector.scores, selector.select):
+        with pytest.raises(CEDError, match="row 1 of") as refusal:
+            call(["fine", bad])
+        assert isinstance(refusal.value, ValueError)
+    assert len(selector) == 6
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda s: s.fit([]), "pool is empty"),
+        (lambda s: s.fit("one text"), "texts must be a list, not a str"),
+        (lambda s: s.fit(POOL, outputs=["a"]), "6 texts but 1 outputs"),
+        (lambda s: s.fit(POOL, dev_texts=[]), "dev_texts is empty"),
+        (lambda s: s.select("one query"), "queries must be a list"),
+        (lambda s: s.select(QUERIES, k=7), "only 6"),
+        (lambda s: s.select(QUERIES, k=1.5), "k must be a whole number"),
+        (lambda s: s.select(QUERIES, exclude=[[0]]), "each of 3 queries"),
+        (lambda s: s.select(["q"], exclude=[0]), r"exclude\[0\] must be a list"),
+        (lambda s: s.select(["q"], exclude=[[-1]]), "indices are 0 to 5"),
+        (lambda s: s.select(["q"], k=6, exclude=[[0]]), "query 0 only 5"),
+        (lambda s: s.export_peft(6, "unused"), "only 6"),
+        (lambda s: s.export_peft(0, __file__), "cannot write"),
+        (lambda s: CEDSelector(tiny_pair()).select(QUERIES), "call fit"),
+        (lambda s: CEDSelector(tiny_pair(), config={"steps": 1}), "must be a CEDConfig"),
+    ],
+)
+def test_bad_calls_are_refused(selector, call, message):
+    with pytest.raises(CEDError, match=message):
+        call(selector)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"scoring": "fast"},
+        {"optimizer": None},
+        {"train_on": "label"},
+        {"steps": 0},
+        {"steps": True},
+        {"shortlist": 2.0},
+        {"max_length": 1},
+        {"batch_tokens": 0},
+        {"learning_rate": float("nan")},
+        {"learning_rate": "0.1"},
+        {"target_modules": "c_attn"},
+        {"target_modules": []},
+    ],
+    ids=str,
+)
+def test_a_bad_setting_is_named(setting):
+    with pytest.raises(CEDError, match=next(iter(setting))):
+        CEDConfig(**setting)
+
+
+def test_a_config_is_frozen_and_hashable():
+    config = CEDConfig.paper(target_modules=["b", "a"])
+    assert {config} == {CEDConfig.paper(target_modules=("a", "b"))}
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        config.steps = 1
+
+
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
+def test_it_works_where_the_caller_has_turned_gradients_off(selector, context):
+    pair = tiny_pair()
+    with context():
+        assert CEDSelector(pair).fit(POOL).select(QUERIES) == selector.select(QUERIES)
+
+
+def test_threads_may_share_a_selector(selector):
+    queries = [[query] for query in QUERIES] * 4
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(selector.select, queries)) == list(map(selector.select, queries))
+
+
+def test_imports_wait_until_they_are_needed():
+    program = """
+import sys, openicl_ced
+openicl_ced.CEDConfig()
+assert "torch" not in sys.modules
+sys.modules.update(openicl=None, datasets=None, faiss=None)  # as on a host without them
+print(openicl_ced.CEDSelector.__name__)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "CEDSelector\n"
