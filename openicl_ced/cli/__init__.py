@@ -26,8 +26,8 @@ def options(
     """Pick in-context demonstrations by cross-entropy difference."""
 
 
-@app.command()
-def demo(
+@app.command("demo")
+def run_demo(
     output: Annotated[
         Path, typer.Option(help="The folder for the report and the saved answers.")
     ] = Path("ced-demo"),
@@ -38,8 +38,8 @@ def demo(
     run(output)
 
 
-@app.command()
-def doctor() -> None:
+@app.command("doctor")
+def run_doctor() -> None:
     """Print versions, device, kernel path and active repairs, and the cure for a broken install."""
     from openicl_ced.cli.doctor import run
 

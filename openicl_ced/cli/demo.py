@@ -6,6 +6,7 @@ The rows of demo.jsonl are model-written: six small data sets, of three kinds of
 import json
 import logging
 import textwrap
+import warnings
 from importlib.resources import files
 from pathlib import Path
 
@@ -40,10 +41,7 @@ def run(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise StorageError(f"cannot make the folder {folder}: {error.strerror}") from error
-    transformers.logging.disable_progress_bar()
-    for name in logging.root.manager.loggerDict:
-        if name.startswith("openicl."):  # each of its modules sets its own level
-            logging.getLogger(name).setLevel(logging.WARNING)
+    _quieten_libraries()
 
     print("Loading three small models. The first run downloads them, about 700 MB.", flush=True)
     _download_selecting_models()
@@ -94,6 +92,14 @@ def read_data() -> DatasetReader:
         for split in ("train", "test")
     }
     return DatasetReader(DatasetDict(splits), input_columns=["text"], output_column="answer")
+
+
+def _quieten_libraries() -> None:
+    transformers.logging.disable_progress_bar()
+    warnings.filterwarnings("ignore", category=FutureWarning, module=r"openicl\.")
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith("openicl."):  # each of its modules sets its own level
+            logging.getLogger(name).setLevel(logging.WARNING)
 
 
 def _download_selecting_models() -> None:

@@ -79,7 +79,8 @@ def run_oracle(
         queries,
         answers_column=answers_column,
         choices=choices,
-        generated_after=ice_template if answerer.generates else None,
+        ice_template=ice_template,
+        generates=answerer.generates,
     )
     grader = Grader(metric, queries, golds)
 

@@ -124,18 +124,17 @@ class Writer(Local):
         self._scope = {"generation_kwargs": options, "seed": self._generator.seed}
         self._store(**self._scope).close()  # refuses options that cannot be part of a key
         self.settings |= {"generation_kwargs": options, "stop": stop}
-        if self.room is not None:
-            added = inferencer.gen_field_replace_token + "".join(self._cues)
-            rounds = len(self._cues) - self.model.config.is_encoder_decoder
-            self.room -= len(self.tokenizer.tokenize(added)) + rounds * length
-            if self.room < 1:
-                raise InputError(f"max_new_tokens is {length}, which leaves no room for a prompt")
+        self._length = length
+        self.room = self._room_before(self._cues, inferencer.gen_field_replace_token)
+        if self.room is not None and self.room < 1:
+            raise InputError(f"max_new_tokens is {length}, which leaves no room for a prompt")
 
     def answer(self, questions: Sequence[str]) -> list[Answer]:
         prompts = [question + self._cues[0] for question in questions]
-        for cue in self._cues[1:]:
+        for step, cue in enumerate(self._cues[1:], start=1):
             thoughts = self._generate(prompts, stop=[])  # reasoning may run over many lines
-            prompts = [prompt + thoughts[prompt] + cue for prompt in prompts]
+            room = self._room_before(self._cues[step:])
+            prompts = [self._extend(prompt, thoughts[prompt], room) + cue for prompt in prompts]
         texts = self._generate(prompts, self._stop)
         return [Answer(prompt, texts[prompt].strip()) for prompt in prompts]
 
@@ -152,6 +151,19 @@ class Writer(Local):
             losses = self._saved(store, pairs, work)
             texts = store.get(questions)
         return [Answer(p, texts[p].strip()) for p in questions], [losses[pair] for pair in pairs]
+
+    def _room_before(self, cues: list[str], added: str = "") -> int | None:
+        """The tokens left once these cues, and what is generated after each, have their place."""
+        if (window := _window(self.model)) is None:
+            return None
+        rounds = len(cues) - self.model.config.is_encoder_decoder  # its decoder holds the last
+        return window - len(self.tokenizer.tokenize(added + "".join(cues))) - rounds * self._length
+
+    def _extend(self, prompt: str, thought: str, room: int | None) -> str:
+        # Read back, a thought can take more tokens than it was written in.
+        while thought and room is not None and longest(self.tokenizer, [prompt + thought]) > room:
+            thought = thought[:-1]
+        return prompt + thought
 
     def _generate(self, prompts: list[str], stop: list[str]) -> dict[str, str]:
         def work(batch: list[str]) -> dict[str, str]:

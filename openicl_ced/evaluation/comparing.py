@@ -92,7 +92,8 @@ def compare(
         queries,
         answers_column=answers_column,
         choices=choices,
-        generated_after=ice_template if answerer.generates else None,
+        ice_template=ice_template,
+        generates=answerer.generates,
     )
     grader = Grader(metric, queries, golds)
     built = {entrant.name: entrant for entrant in (first, *building)}

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from datasets import Dataset
 from openicl import BaseRetriever
@@ -11,7 +12,7 @@ from openicl_ced.compat.rows import safe_picks
 from openicl_ced.errors import InputError
 from openicl_ced.evaluation.reading import require_retriever
 
-RetrieverSource = BaseRetriever | Callable[[], BaseRetriever]
+RetrieverSource: TypeAlias = BaseRetriever | Callable[[], BaseRetriever]
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ def build(retrievers: Mapping[str, RetrieverSource]) -> Iterator[Entrant]:
         retriever = source() if callable(source) else source
         seconds = time.perf_counter() - start if callable(source) else None
         require_retriever(repr(name), retriever)
+        if (retriever.ice_num or 0) > (pool := len(retriever.index_ds)):
+            raise InputError(f"{name!r} has ice_num={retriever.ice_num}, but a pool of {pool}")
         entrants.append(Entrant(name, retriever, seconds))
         _require_alike(entrants)
         yield entrants[-1]

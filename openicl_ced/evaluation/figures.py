@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from openicl_ced.evaluation.result import Run
 
 _COLOURS = ["#2563c9", "#c2570c", "#0f8569", "#8b4bc4", "#be2f63", "#7a6a08", "#0e7490", "#57606e"]
-_STYLE = {
+_STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#c5cad3",

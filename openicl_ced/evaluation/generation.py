@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ def before(stop: Sequence[str], text: str) -> str:
 
 class Generator:
     def __init__(self, model: Any, tokenizer: Any, options: Mapping[str, Any], seed: int) -> None:
+        if unknown := [name for name in options if not hasattr(model.generation_config, name)]:
+            raise InputError(f"generation_kwargs holds {unknown}, which GenerationConfig lacks")
         self._model, self._tokenizer = model, tokenizer
         self._is_encoder_decoder = model.config.is_encoder_decoder
         self._options = {
@@ -83,15 +86,7 @@ class Generator:
         start = 0 if self._is_encoder_decoder else batch["input_ids"].shape[1]
 
         def new_texts(ids: torch.Tensor) -> list[str]:
-            # Decoded after the prompt's last token, or some tokenizers drop the opening space.
-            tails = ids[:, max(start - 1, 0) :]
-            known, whole, alone = map(
-                self._decode, (tails[:, : min(start, 1)], tails, ids[:, start:])
-            )
-            return [
-                text.removeprefix(lead) if text.startswith(lead) else bare
-                for lead, text, bare in zip(known, whole, alone, strict=True)
-            ]
+            return [self._continuation(row, start) for row in ids.tolist()]
 
         def has_ended(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
             ended = [any(end in text for end in stop) for text in new_texts(ids)]
@@ -105,5 +100,9 @@ class Generator:
             ids = self._model.generate(**batch, **self._options, stopping_criteria=criteria)
         return [before(stop, text) for text in new_texts(ids)]
 
-    def _decode(self, ids: torch.Tensor) -> list[str]:
-        return [self._tokenizer.decode(row, skip_special_tokens=True) for row in ids.tolist()]
+    def _continuation(self, ids: list[int], start: int) -> str:
+        """The text from `start`, read after the token before it: alone it may lose a space."""
+        decode = partial(self._tokenizer.decode, skip_special_tokens=True)
+        back = max(start - 1, 0)
+        lead, text = decode(ids[back:start]), decode(ids[back:])
+        return text.removeprefix(lead) if text.startswith(lead) else decode(ids[start:])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from openicl import BaseRetriever, PromptTemplate
@@ -15,7 +15,7 @@ from openicl_ced.evaluation.metrics import Gold, Metric, MetricSource, as_metric
 from openicl_ced.evaluation.reading import read_choices
 from openicl_ced.evaluation.rows import Row, members_of
 
-Metrics = MetricSource | Mapping[Any, MetricSource]
+Metrics: TypeAlias = MetricSource | Mapping[Any, MetricSource]
 
 
 class Grader:
@@ -32,12 +32,12 @@ class Grader:
                 )
         for group, (first, *_) in self._members.items():
             if not self.metrics[group].is_mean:  # an evaluator shows its faults only when called
-                self.score(first, golds[first].accepted[0])
+                self.score(first, golds[first].perfect)
 
     def score(self, number: int, prediction: Any) -> float:
         return self._metric_of[number].of([prediction], [self.golds[number]])
 
-    def resampled(self, predictions: Sequence[Any], scores: Sequence[float], seed: int) -> Any:
+    def resampled(self, predictions: Sequence, scores: Sequence[float], seed: int) -> np.ndarray:
         """The bootstrap's table, from each query's prediction and its score alone."""
         alone = np.asarray(scores)
 
@@ -68,24 +68,24 @@ def read_golds(
     *,
     answers_column: str | None,
     choices: str | Sequence[str] | None,
-    generated_after: PromptTemplate | None,
+    ice_template: PromptTemplate | None,
+    generates: bool,
 ) -> list[Gold]:
-    """Each query's gold. `generated_after` is the template of the demonstrations that a model
-    imitates: where that puts labels into words, the words are what it will answer with.
-    """
     output, golds = retriever.dataset_reader.output_column, []
     each = zip(retriever.test_ds, queries, read_choices(choices, retriever.test_ds), strict=True)
     for number, (row, query, listed) in enumerate(each):
         if not query.answers:
             raise InputError(f"test row {number} has no answer in {output!r} to be scored against")
         reference = row[output] if answers_column is None else query.answers
-        wording = _wording(generated_after, row, output)
+        wording = _wording(ice_template, row, output) if generates else {}
         accepted = [wording.get(answer, answer) for answer in query.answers]
-        golds.append(Gold(reference, accepted, listed or list(wording.values())))
+        perfect = accepted[0] if generates else row.get(output)
+        golds.append(Gold(reference, accepted, listed or list(wording.values()), perfect))
     return golds
 
 
 def _wording(template: Any, row: Mapping[str, Any], output: str) -> dict[str, str]:
+    """The words that demonstrations put for each label, which a model will answer in."""
     if template is None or template.selected_column_name not in (None, output):
         return {}
     by_label = template.template if isinstance(template.template, dict) else None

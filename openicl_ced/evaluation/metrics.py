@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeAlias
 
 from openicl import BaseEvaluator, BleuEvaluator, SquadEvaluator
 
@@ -13,7 +13,7 @@ from openicl_ced.compat.metrics import rouge, squad_f1
 from openicl_ced.errors import InputError, require_choice
 from openicl_ced.evaluation.choices import match_choice, named_choice
 
-MetricSource = str | BaseEvaluator | Callable[[Any, Any], float]
+MetricSource: TypeAlias = str | BaseEvaluator | Callable[[Any, Any], float]
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Gold:
     reference: Any  # as the data holds it
     accepted: list[str]
     choices: list[str]
+    perfect: Any  # a right prediction, of the type that the inferencer gives
 
 
 @dataclass(frozen=True)

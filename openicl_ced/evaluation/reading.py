@@ -64,11 +64,10 @@ def read_choices(choices: str | Sequence[str] | None, rows: Dataset) -> list[lis
     """Each row's choices, from a column's name or from one list for all."""
     if choices is None:
         return [[]] * len(rows)
+    each: list[Any] = [choices] * len(rows)
     if isinstance(choices, str):
         require_column("choices", choices, rows)
         each = [[] if listed is None else listed for listed in rows[choices]]
-    else:
-        each = [choices] * len(rows)
     for listed in each:
         if not isinstance(listed, list | tuple) and not _is_record(listed):
             raise InputError(f"a query's choices must be a list, not {listed!r:.60}")

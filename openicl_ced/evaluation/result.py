@@ -1,7 +1,7 @@
 """The outcome of a comparison, and its JSON form."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -88,7 +88,7 @@ class Comparison:
     def to_json(self, path: files.PathLike) -> Path:
         """Write everything, in the form that `from_json` reads."""
         content = {**FORMAT, **vars(self)}
-        return files.write(path, json.dumps(content, default=vars, ensure_ascii=False) + "\n")
+        return files.write(path, json.dumps(content, default=_plain, ensure_ascii=False) + "\n")
 
     @classmethod
     def from_json(cls, path: files.PathLike) -> Self:
@@ -107,6 +107,12 @@ class Comparison:
             return cls(**content)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} cannot be read as a comparison: {error!r}") from error
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return vars(value)
+    return value.item() if hasattr(value, "item") else str(value)  # a label may be numpy's
 
 
 def _run(*, score: dict, difference: dict, **rest: Any) -> Run:

@@ -63,8 +63,8 @@ def test_a_query_shows_each_retrievers_picks_answer_and_prompt(show):
     run = show(result).locator("article").nth(3).locator(".run").nth(1)
     assert run.locator(".prediction").inner_text() == "said1-3."
     kept, dropped = run.locator(".pick").all_inner_texts()
-    assert "example 4. → gold4" in kept and "left out" not in kept
-    assert "example 6. → gold6" in dropped and "left out of the prompt" in dropped
+    assert "example 4. →\xa0gold4" in kept and "left out" not in kept
+    assert "example 6. →\xa0gold6" in dropped and "left out of the prompt" in dropped
     run.get_by_text("Prompt", exact=True).click()
     assert run.locator("pre").inner_text() == result.runs["random"].prompts[3]
 

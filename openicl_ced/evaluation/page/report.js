@@ -30,7 +30,7 @@ function rowHeading(label, row, isOwnGroup) {
 function pickView(index, query, fitted) {
   const row = data.pool[index];
   const label = fitted ? `pool row ${index}` : `pool row ${index}, left out of the prompt`;
-  const text = paragraph("", `${joined(row.lines)} → ${row.answers[0]}`);
+  const text = paragraph("", `${joined(row.lines)} →\u00a0${row.answers[0] ?? ""}`);
   return element("div", "pick", rowHeading(label, row, row.group === query.group), text);
 }
 

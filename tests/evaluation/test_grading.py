@@ -1,0 +1,144 @@
+"""Metrics, against worked examples and their reference packages."""
+
+import random
+
+import numpy as np
+import pytest
+import sacrebleu
+from openicl import AccEvaluator, BaseEvaluator, BleuEvaluator, PromptTemplate, RougeEvaluator
+from rouge_score.rouge_scorer import RougeScorer
+from sklearn.metrics import f1_score
+from torchmetrics.functional.text import squad
+
+from openicl_ced.errors import InputError
+from openicl_ced.evaluation.grading import Grader, read_golds
+from openicl_ced.evaluation.intervals import resample
+from openicl_ced.evaluation.reading import read_rows
+from tests.evaluation.bench import TOKENS, Fixed, reader_of
+
+
+def grader_of(metric, rows, *, answers_column=None, choices=None, template=None, generates=True):
+    retriever = Fixed(reader_of(test=[{"text": "t", **row} for row in rows]))
+    _, queries = read_rows(
+        retriever, group_column=None, task_column=None, answers_column=answers_column
+    )
+    golds = read_golds(
+        retriever,
+        queries,
+        answers_column=answers_column,
+        choices=choices,
+        ice_template=template,
+        generates=generates,
+    )
+    return Grader(metric, queries, golds)
+
+
+def table_of(grader, predictions):
+    return grader.resampled(predictions, [grader.score(*p) for p in enumerate(predictions)], 0)
+
+
+def sentences(count, seed, longest=6):
+    generator = random.Random(seed)
+    words = ["The", "cat", "cats", "sat,", "on", "a", "mat.", "1998", "it's", "red-hot"]
+    return [
+        " ".join(["dog", *generator.choices(words, k=generator.randint(0, longest))])
+        for _ in range(count)
+    ]
+
+
+def test_rouge_l_gives_the_worked_example_of_its_paper():
+    grader = grader_of("rouge_l", [{"label": "police killed the gunman"}])
+    assert grader.score(0, "police kill the gunman") == 0.75
+    assert grader.score(0, "the gunman kill police") == 0.5
+
+
+def test_f1_and_rouge_l_take_the_best_accepted_answer_as_their_references_do():
+    said, accepted = sentences(60, 0), list(zip(sentences(60, 1), sentences(60, 2), strict=True))
+    rows = [{"label": "unused", "all": list(answers)} for answers in accepted]
+    f1, rouge = (grader_of(name, rows, answers_column="all") for name in ("f1", "rouge_l"))
+    scorer = RougeScorer(["rougeL"])
+    for number, (text, answers) in enumerate(zip(said, accepted, strict=True)):
+        target = {"id": "0", "answers": {"text": list(answers)}}
+        best = squad({"id": "0", "prediction_text": text}, target)["f1"].item() / 100
+        assert f1.score(number, text) == pytest.approx(best)
+        best = max(scorer.score(a, text)["rougeL"].fmeasure for a in answers)
+        assert rouge.score(number, text) == pytest.approx(best)
+
+
+def test_answers_may_come_in_squads_form_and_fall_back_on_the_output():
+    rows = [{"label": "none", "all": {"text": texts}} for texts in (["x", "y"], [])]
+    grader = grader_of("accuracy", rows, answers_column="all")
+    assert [grader.score(0, "y"), grader.score(0, "none"), grader.score(1, " none")] == [1, 0, 1]
+
+
+def test_accuracy_reads_text_as_a_choice_only_where_there_are_choices():
+    rows = [
+        {"label": "an owl", "options": ["a fox", "an owl"]},
+        {"label": "B", "options": ["a fox", "an owl"]},
+        {"label": "an owl", "options": []},
+    ]
+    grader = grader_of("accuracy", rows, choices="options")
+    assert [grader.score(number, "It is an owl.") for number in range(3)] == [1, 1, 0]
+    assert [grader.score(0, text) for text in ("(B)", "A fox", "")] == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        PromptTemplate({0: "</text> It was awful.", 1: "</text> It was great."}, TOKENS),
+        PromptTemplate("</text>: </label>", TOKENS, "label", {0: "awful", 1: "great"}),
+    ],
+)
+def test_generated_words_count_for_the_label_that_the_template_words_so(template):
+    rows = [{"label": 1}, {"label": 0}]
+    generated = grader_of("accuracy", rows, template=template)
+    assert [generated.score(number, "Great!") for number in (0, 1)] == [1, 0]
+    scored = grader_of("accuracy", rows, template=template, generates=False)
+    assert [scored.score(number, 1) for number in (0, 1)] == [1, 0]
+
+
+def test_bleu_is_taken_over_the_corpus_in_every_resample():
+    said, wanted = sentences(6, 3, longest=9), sentences(6, 3, longest=9)
+    said[1:4] = sentences(3, 4)
+
+    def bleu(_, rows):
+        return sacrebleu.corpus_bleu([said[i] for i in rows], [[wanted[i] for i in rows]]).score
+
+    table = table_of(grader_of(BleuEvaluator(), [{"label": text} for text in wanted]), said)
+    np.testing.assert_allclose(table, resample({"all": range(6)}, bleu, seed=0))
+
+
+def test_an_evaluator_that_is_a_mean_gives_its_named_twins_intervals_in_few_calls():
+    class Counting(RougeEvaluator):
+        calls = 0
+
+        def score(self, predictions, references):
+            self.calls += 1
+            return super().score(predictions, references)
+
+    said, rows = sentences(20, 5), [{"label": text} for text in sentences(20, 6)]
+    for evaluator, name in ((AccEvaluator(), "accuracy"), (counting := Counting(), "rouge_l")):
+        ours, named = (table_of(grader_of(metric, rows), said) for metric in (evaluator, name))
+        np.testing.assert_allclose(ours, named)
+    assert counting.calls < 30
+
+
+def test_a_users_evaluator_gets_labels_as_they_are():
+    class MacroF1(BaseEvaluator):
+        def score(self, predictions, references):
+            return {"macro": f1_score(references, predictions, average="macro")}
+
+    grader = grader_of(MacroF1(), [{"label": 0}, {"label": 1}], generates=False)
+    assert (grader.score(0, 0), grader.score(1, 0)) == (1, 0)
+
+
+@pytest.mark.parametrize("value", [float("nan"), None, "1", [1, 2], {"p": 1, "r": 1}])
+def test_a_metric_must_give_a_number(value):
+    class Odd(BaseEvaluator):
+        def score(self, predictions, references):
+            return value
+
+    with pytest.raises(InputError, match="Odd must give one finite number"):
+        grader_of(Odd(), [{"label": "x"}])
+    with pytest.raises(InputError, match="must give one finite number"):
+        grader_of(lambda *_: value, [{"label": "x"}]).score(0, "x")
