@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 _LETTER = re.compile(r"\(([A-Za-z])\)|([A-Z])(?:[).:](?:\s|$)|$)")
 
@@ -20,14 +21,15 @@ def named_choice(text: str, choices: Sequence[str]) -> int | None:
     return _lettered(text.strip(), choices) if position is None else position
 
 
-def _words(text: str) -> list[str]:
+@lru_cache(maxsize=4096)  # the same choices come with query after query
+def _words(text: str) -> tuple[str, ...]:
     # A number keeps its sign and its point, or "-1.5" would mention the choices "1" and "5".
-    return re.findall(r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|[^\W_]+", text.casefold())
+    return tuple(re.findall(r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|[^\W_]+", text.casefold()))
 
 
 def _same(text: str, choices: Sequence[str]) -> int | None:
     exact = [i for i, choice in enumerate(choices) if choice.strip() == text]
-    alike = [i for i, choice in enumerate(choices) if _words(choice) == _words(text) != []]
+    alike = [i for i, choice in enumerate(choices) if _words(choice) == _words(text) != ()]
     return next(iter(exact + alike), None)
 
 

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from openicl import BaseInferencer, PromptTemplate
+from tqdm.auto import tqdm
 
 from openicl_ced.errors import require_choice
 from openicl_ced.evaluation import entrants
@@ -59,7 +60,7 @@ def compare(
         answers_path: Where answers are saved as they come. By default `answers.sqlite` in the
             inferencer's output folder.
         seed: For the bootstrap, and for a model that samples.
-        progress: Whether to show a bar while a local model answers.
+        progress: Whether to show bars for prompts and a local model's answers.
     """
     entrants.check_sources(retrievers)
     baseline = next(iter(retrievers)) if baseline is None else baseline
@@ -102,7 +103,10 @@ def compare(
             entrants.require_same_inputs(first, entrant)
 
     selected = {name: built[name].select() for name in retrievers}
-    asked = {name: prompter.ask(built[name].retriever, selected[name][0]) for name in retrievers}
+    asked = {
+        name: prompter.ask(built[name].retriever, selected[name][0])
+        for name in tqdm(retrievers, "Writing prompts", delay=1, disable=not progress)
+    }
     answers = _answer_together(answerer, asked)
 
     predictions = {name: [answer.prediction for answer in answers[name]] for name in retrievers}

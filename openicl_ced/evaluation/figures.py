@@ -43,7 +43,7 @@ def score_against_time(runs: Sequence["Run"]) -> str:
         for position, (run, time) in enumerate(zip(runs, times, strict=True)):
             score, ink = run.score.macro, colour(position)
             axes.plot([time, time], [score.low, score.high], color=ink, alpha=0.35, linewidth=4)
-            axes.plot(time, score.value, "o", color=ink, markersize=15)
+            axes.plot(time, score.value, "o", color=ink, markersize=15, zorder=2.5)
             label = str(position + 1)
             axes.text(time, score.value, label, color="white", ha="center", va="center_baseline")
         axes.set(xscale="log", xlabel="selection time", ylabel="score")

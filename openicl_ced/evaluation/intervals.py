@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 RESAMPLES = 1000
+FEW_QUERIES = 5  # redrawing from a smaller group shows little of its real spread
 
 
 @dataclass(frozen=True)

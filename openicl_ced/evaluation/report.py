@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from openicl_ced.evaluation import figures, tables
-from openicl_ced.evaluation.intervals import Estimate
+from openicl_ced.evaluation.intervals import FEW_QUERIES, Estimate
 from openicl_ced.evaluation.rows import Row, members_of
 from openicl_ced.evaluation.shares import is_grouped
 
@@ -44,10 +44,12 @@ def render(result: "Comparison") -> str:
 
 
 def _asset(name: str) -> str:
-    return files("openicl_ced.evaluation").joinpath("page", name).read_text(encoding="utf-8")
+    return files("openicl_ced.evaluation.page").joinpath(name).read_text(encoding="utf-8")
 
 
-def _verdict(difference: Estimate) -> str:
+def _verdict(difference: Estimate, smallest_group: int) -> str:
+    if smallest_group < FEW_QUERIES:
+        return "too few queries"
     return "higher" if difference.low > 0 else "lower" if difference.high < 0 else "within noise"
 
 

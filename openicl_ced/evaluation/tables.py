@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 
 from tabulate import tabulate
 
-from openicl_ced.evaluation.intervals import Estimate
+from openicl_ced.evaluation.intervals import FEW_QUERIES, Estimate
 from openicl_ced.evaluation.rows import GroupMeans, members_of
 
 if TYPE_CHECKING:
     from openicl_ced.evaluation.result import Comparison, Run
-
-_FEW_QUERIES = 5
 
 
 def as_text(result: "Comparison") -> str:
@@ -37,8 +35,8 @@ def notes(result: "Comparison") -> Iterator[str]:
     averaged = f", averaged over {len(sizes)} groups" if len(sizes) > 1 else ""
     yield f"Score: {metric_name(result)} on {len(result.queries):,} queries{averaged}."
     yield "Brackets hold 95% bootstrap intervals. A difference whose interval holds 0 may be noise."
-    if min(sizes) < _FEW_QUERIES:
-        yield f"A group has fewer than {_FEW_QUERIES} queries, which makes intervals too narrow."
+    if min(sizes) < FEW_QUERIES:
+        yield f"A group has fewer than {FEW_QUERIES} queries, which makes intervals too narrow."
     if not all(run.building_timed for run in result.runs.values()):
         yield "† Built beforehand: the time leaves out whatever its constructor did."
 

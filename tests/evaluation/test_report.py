@@ -58,6 +58,12 @@ def test_scores_and_sources_are_shown(show):
     assert cells == ["100", "", "", "100", "", "100", "100", ""]
 
 
+def test_tiny_groups_earn_no_verdict(show):
+    page = show(made_up(queries=2))
+    assert page.inner_text("#scores .tag") == "too few queries"
+    assert page.locator("#scores .higher, #groups .higher").count() == 0
+
+
 def test_a_query_shows_each_retrievers_picks_answer_and_prompt(show):
     result = made_up()
     run = show(result).locator("article").nth(3).locator(".run").nth(1)
