@@ -31,6 +31,10 @@ class StorageError(CEDError, OSError):
     """A file or folder cannot be read or written."""
 
 
+class EndpointError(CEDError, OSError):
+    """An API gave no answer, after the client's retries."""
+
+
 class OvertrainingWarning(UserWarning):
     """Adapters moved so far that exact scores no longer say which texts are alike."""
 

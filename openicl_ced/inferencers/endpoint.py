@@ -12,13 +12,9 @@ import openai
 from openai.resources import Completions
 from openai.resources.chat import Completions as ChatCompletions
 
-from openicl_ced.errors import CEDError, InputError, require_choice, require_integer
+from openicl_ced.errors import EndpointError, InputError, require_choice, require_integer
 
 _NOT_FOR_USERS = {"self", "model", "messages", "prompt", "stream", "stream_options", "n", "echo"}
-
-
-class EndpointError(CEDError, OSError):
-    """An API gave no answer, after the client's retries."""
 
 
 @dataclass(frozen=True, kw_only=True)

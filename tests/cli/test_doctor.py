@@ -1,11 +1,10 @@
 import os
 import subprocess
 import sys
-from importlib import import_module, metadata
+from importlib import metadata
 
 from openicl_ced import compat
-
-doctor = import_module("openicl_ced.cli.doctor")  # `cli` has a command of the same name
+from openicl_ced.cli import doctor
 
 
 def test_a_working_install(capsys):
