@@ -76,12 +76,16 @@ def longest(tokenizer: Any, texts: list[str]) -> int:
     return max(map(len, tokenizer(texts, verbose=False)["input_ids"]))
 
 
+def window_of(model: Any) -> int | None:
+    """How many tokens the model has positions for. T5 and stretched rotary ones have no end."""
+    config = model.config.get_text_config()
+    kind = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
+    return getattr(config, "max_position_embeddings", None) if kind == "default" else None
+
+
 def require_room(model: Any, length: int, text: str) -> None:
     """Refuse a prompt of `length` tokens if the model has no positions for it."""
-    config = model.config.get_text_config()
-    window = getattr(config, "max_position_embeddings", None)
-    stretched = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
-    if window is not None and length > window and stretched == "default":
+    if (window := window_of(model)) is not None and length > window:
         raise InputError(
             f"the prompt that ends {text[-60:]!r} needs {length} tokens, but the model reads "
             f"at most {window}; wrap the retriever in FittedRetriever, or set max_model_token_num"

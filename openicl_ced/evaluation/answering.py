@@ -20,7 +20,7 @@ from openicl import (
 from tqdm.auto import tqdm
 
 from openicl_ced.compat.perplexity import prompt_losses
-from openicl_ced.compat.prompts import Prompt, generation_prompt, label_prompts, longest
+from openicl_ced.compat.prompts import Prompt, generation_prompt, label_prompts, longest, window_of
 from openicl_ced.compat.repair import altered
 from openicl_ced.errors import InputError, require_integer
 from openicl_ced.evaluation.files import PathLike
@@ -74,7 +74,7 @@ class Local(Answerer):
         super().__init__(inferencer)
         require_integer("the inferencer's batch_size", inferencer.batch_size, minimum=1)
         self.model, self.tokenizer = inferencer.model.eval(), inferencer.tokenizer
-        self.room = _window(self.model)
+        self.room = window_of(self.model)
         self.settings["model"] = self.model.name_or_path or type(self.model).__name__
         self._path = path or Path(inferencer.output_json_filepath, "answers.sqlite")
         self._progress = progress
@@ -154,7 +154,7 @@ class Writer(Local):
 
     def _room_before(self, cues: list[str], added: str = "") -> int | None:
         """The tokens left once these cues, and what is generated after each, have their place."""
-        if (window := _window(self.model)) is None:
+        if (window := window_of(self.model)) is None:
             return None
         rounds = len(cues) - self.model.config.is_encoder_decoder  # its decoder holds the last
         return window - len(self.tokenizer.tokenize(added + "".join(cues))) - rounds * self._length
@@ -255,10 +255,3 @@ def answerer_for(
     if isinstance(inferencer, PPLInferencer):
         return Classifier(inferencer, path, progress)
     return Writer(inferencer, stop, path, seed, progress)
-
-
-def _window(model: Any) -> int | None:
-    """How many tokens the model has positions for. T5 and stretched rotary ones have no end."""
-    config = model.config.get_text_config()
-    kind = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
-    return getattr(config, "max_position_embeddings", None) if kind == "default" else None
