@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from openicl_ced import CEDSelector
+from openicl_ced.backbone.hardware import pick_dtype
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -20,6 +21,11 @@ def rescoring(selector: CEDSelector, scoring: Any) -> CEDSelector:
     twin = copy.copy(selector)
     twin._config = dataclasses.replace(selector.config, scoring=scoring)
     return twin
+
+
+def dtype_name(dtype: str, device: torch.device) -> str:
+    """With "auto" settled, so that results say what was measured."""
+    return str(pick_dtype(dtype, device)).removeprefix("torch.")
 
 
 def machine(device: torch.device) -> dict[str, Any]:

@@ -12,9 +12,10 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.common import RESULTS, Results, rescoring
+from benchmarks.common import RESULTS, Results, dtype_name, rescoring
 from benchmarks.rivals import topk_picks
 from openicl_ced import CEDConfig, CEDSelector
+from openicl_ced.backbone.hardware import pick_device
 from openicl_ced.selector import DEFAULT_MODEL
 
 # Exact scoring costs a model pass for every pair, so only the first queries get it.
@@ -64,11 +65,12 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", choices=workloads.NAMES, default=workloads.NAMES)
     parser.add_argument("--dev", action="store_true", help="use the development rows")
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--dtype", default="auto")
     parser.add_argument("--steps", type=int, default=defaults.steps)
     parser.add_argument("--learning-rate", type=float, default=defaults.learning_rate)
     parser.add_argument("--out", type=Path, default=RESULTS)
     options = parser.parse_args()
+    options.dtype = dtype_name(options.dtype, pick_device("auto"))
 
     rows = [measure(name, options) for name in options.workloads]
     print("| | CED | CED, gradient | Topk | CED finds exact's best | gradient does |")

@@ -14,12 +14,12 @@ from typing import Any
 
 from benchmarks import speed_cases as cases
 from benchmarks import synthetic, workloads
-from benchmarks.common import machine
+from benchmarks.common import dtype_name, machine
 from benchmarks.rivals import topk_picks
 from benchmarks.speed_kernels import gemm_peak, loss_kernels
 from benchmarks.timing import Figures, in_new_process, spread
 from openicl_ced import CEDConfig
-from openicl_ced.backbone.hardware import pick_device, pick_dtype
+from openicl_ced.backbone.hardware import pick_device
 from openicl_ced.kernels import kernel_path
 from openicl_ced.selector import DEFAULT_MODEL
 
@@ -49,6 +49,7 @@ def against_topk(setup: cases.Setup, repeats: int) -> Iterator[Row]:
         return spread(runs)
 
     texts, topk = (setup.pool, setup.queries), "cold start: Topk as it comes"
+    in_new_process(topk_picks, setup.pool[:2], setup.queries[:2])  # its download is not timed
     yield topk, None, cold(topk_picks, *texts)
     yield f"cold start: Topk batched, {setup.dtype}", topk, cold(topk_picks, *texts, setup.dtype)
     yield "cold start: CED, gradient", topk, cold(cases.ced_picks, setup)
@@ -103,7 +104,7 @@ def parse() -> argparse.Namespace:
 def main() -> None:
     options = parse()
     device = pick_device(options.device)
-    dtype = str(pick_dtype(options.dtype, device)).removeprefix("torch.")
+    dtype = dtype_name(options.dtype, device)
     options.out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         folder, model = Path(scratch), options.model

@@ -26,7 +26,7 @@ def gemm_peak(device: torch.device, dtype: str) -> float:
     return max(rates)
 
 
-def loss_kernels(device: torch.device, dtype: str, tokens: int = 16_384) -> dict[str, Figures]:
+def loss_kernels(device: torch.device, dtype: str, tokens: int = 8192) -> dict[str, Figures]:
     """Forward and backward, at distilgpt2's sizes, for one full batch."""
     torch.manual_seed(0)
     hidden = torch.randn(tokens, 768, device=device).to(getattr(torch, dtype)).requires_grad_()

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from openicl_ced.adapters.early_stopping import draw
 from openicl_ced.adapters.export import export_peft
 from openicl_ced.adapters.health import require_finite, warn_if_overtrained
-from openicl_ced.adapters.training import ADAPTER_DTYPE, train_adapters
+from openicl_ced.adapters.training import ADAPTER_DTYPE, Demonstration, train_adapters
 from openicl_ced.backbone.loading import ModelSource
 from openicl_ced.backbone.model import Backbone
 from openicl_ced.backbone.tokens import Tokens
@@ -72,14 +72,15 @@ class CEDSelector:
         `outputs` are their labels or answers, which `train_on="input_and_output"` needs.
         `dev_texts` turn on early stopping, in place of `dev_size` texts drawn from the pool.
         """
-        inputs, lessons = self._read_pool(texts, outputs)
-        if not inputs:
+        pool = self._read_pool(texts, outputs)
+        inputs = [row.input for row in pool]
+        if not pool:
             raise InputError("the pool is empty; fit needs at least one text")
         if dev_texts is None:
             dev = [inputs[i] for i in draw(inputs, self.config.dev_size, self.config.seed)]
         elif not (dev := self._encode("dev_texts", dev_texts)):
             raise InputError("dev_texts is empty; give at least one text, or None")
-        adapters = self._train(lessons, dev)
+        adapters = self._train(pool, dev)
         if self.config.scoring != "gradient":  # the first-order score does not suffer from it
             warn_if_overtrained(self._backbone, inputs, adapters, self.config)
         self._adapters, self._dev = adapters, dev
@@ -89,8 +90,8 @@ class CEDSelector:
         """Append to the pool. Earlier indices and the development set stay as they are."""
         if not len(self):
             return self.fit(texts, outputs)
-        _, lessons = self._read_pool(texts, outputs)
-        self._adapters = torch.cat([self._adapters, self._train(lessons, self._dev)])
+        added = self._train(self._read_pool(texts, outputs), self._dev)
+        self._adapters = torch.cat([self._adapters, added])
         return self
 
     def scores(self, queries: Iterable[str]) -> NDArray[np.float32]:
@@ -131,27 +132,33 @@ class CEDSelector:
             raise InputError("the pool is empty; call fit(texts) first")
 
     def _encode(self, name: str, texts: Iterable[str]) -> list[Tokens]:
-        return self._backbone.encoder.encode(read_texts(name, texts))
+        rows = self._backbone.encoder.encode(read_texts(name, texts))
+        for number, row in enumerate(rows):
+            if max(row.source + row.target) >= self._backbone.vocabulary:
+                raise InputError(
+                    f"row {number} of {name} has a token that was added to the tokenizer but not "
+                    "to the model; call model.resize_token_embeddings(len(tokenizer))"
+                )
+        return rows
 
     def _read_pool(
         self, texts: Iterable[str], outputs: Iterable[object] | None
-    ) -> tuple[list[Tokens], list[Tokens]]:
-        """Each demonstration's input, and what its adapter is to learn."""
-        texts = read_texts("texts", texts)
+    ) -> list[Demonstration]:
+        texts = read_list("texts", texts)
         answers = None if outputs is None else read_list("outputs", outputs)
         if answers is not None and len(answers) != len(texts):
             raise InputError(f"there are {len(texts)} texts but {len(answers)} outputs")
-        inputs = self._backbone.encoder.encode(texts)
+        inputs = self._encode("texts", texts)
         if self.config.train_on == "input":
-            return inputs, inputs
+            return [Demonstration(row, row) for row in inputs]
         if answers is None:
             raise InputError('train_on="input_and_output" needs outputs, one for each text')
         if missing := [row for row, answer in enumerate(answers) if answer is None]:
             raise InputError(f"row {missing[0]} of outputs is None, so it cannot be trained on")
         both = [f"{t} {a}" if str(a) else t for t, a in zip(texts, answers, strict=True)]
-        return inputs, self._encode("outputs", both)
+        return list(map(Demonstration, inputs, self._encode("outputs", both)))
 
-    def _train(self, rows: list[Tokens], dev: list[Tokens]) -> torch.Tensor:
+    def _train(self, rows: list[Demonstration], dev: list[Tokens]) -> torch.Tensor:
         with self._bar("Training adapters", len(rows), "adapter") as bar:
             adapters = train_adapters(self._backbone, rows, self.config, dev, bar.update)
         require_finite(adapters)

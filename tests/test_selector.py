@@ -121,9 +121,8 @@ def test_a_config_is_frozen_and_hashable():
 
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
 def test_it_works_where_the_caller_has_turned_gradients_off(selector, context):
-    pair = tiny_pair()
     with context():
-        assert CEDSelector(pair).fit(POOL).select(QUERIES) == selector.select(QUERIES)
+        assert CEDSelector(tiny_pair()).fit(POOL).select(QUERIES) == selector.select(QUERIES)
 
 
 def test_threads_may_share_a_selector(selector):

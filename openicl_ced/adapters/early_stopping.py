@@ -23,22 +23,22 @@ class EarlyStopping:
     """Keeps the best state so far of each adapter in a batch."""
 
     def __init__(
-        self, backbone: Backbone, rows: Sequence[Tokens], dev: Sequence[Tokens], steps: int
+        self, backbone: Backbone, inputs: Sequence[Tokens], dev: Sequence[Tokens], steps: int
     ) -> None:
-        self._backbone, self._rows, self._dev, self._steps = backbone, rows, dev, steps
+        self._backbone, self._inputs, self._dev, self._steps = backbone, inputs, dev, steps
         # The untrained state is no candidate: it would score every query zero.
-        self._lowest = [torch.inf] * len(rows)
-        self.best = torch.full((len(rows), backbone.width), torch.nan, device=backbone.device)
+        self._lowest = [torch.inf] * len(inputs)
+        self.best = torch.full((len(inputs), backbone.width), torch.nan, device=backbone.device)
 
     def still_improving(self, step: int, deltas: Tensor, active: list[int]) -> list[int]:
         """Those of the `active` adapters that should go on after this step."""
         if step % _CHECK_EVERY and step < self._steps:
             return active
         # An adapter always improves on its own text, so that text is no evidence.
-        pairs = [(i, text) for i in active for text in self._dev if text != self._rows[i]]
+        pairs = [(i, text) for i in active for text in self._dev if text != self._inputs[i]]
         owners = torch.tensor([i for i, _ in pairs], dtype=torch.long)
         losses = self._backbone.losses([text for _, text in pairs], deltas, owners)
-        totals = torch.zeros(len(self._rows)).index_add_(0, owners, losses).tolist()
+        totals = torch.zeros(len(self._inputs)).index_add_(0, owners, losses).tolist()
 
         improved = [i for i in active if totals[i] < self._lowest[i]]
         for i in improved:

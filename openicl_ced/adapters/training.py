@@ -5,6 +5,7 @@ adapter comes out as it would have alone.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,42 +20,48 @@ ADAPTER_DTYPE = torch.float16
 _OPTIMIZERS = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}
 
 
+class Demonstration(NamedTuple):
+    input: Tokens
+    lesson: Tokens  # what its adapter learns: the input, or the input and the output
+
+
 def train_adapters(
     backbone: Backbone,
-    rows: Sequence[Tokens],
+    rows: Sequence[Demonstration],
     config: CEDConfig,
     dev: Sequence[Tokens] = (),
     advance: Advance = int,
 ) -> Tensor:
     """An adapter for each row, [rows, width], on the CPU. `dev` turns on early stopping."""
-    copies: dict[Tokens, list[int]] = {}
+    copies: dict[Demonstration, list[int]] = {}
     for position, row in enumerate(rows):
         copies.setdefault(row, []).append(position)
-    texts = list(copies)
+    distinct = list(copies)
     adapters = torch.empty(len(rows), backbone.width, dtype=ADAPTER_DTYPE)
 
     def train(batch: list[int]) -> None:
-        members = [texts[i] for i in batch]
+        members = [distinct[i] for i in batch]
         deltas = _train_batch(backbone, members, config, dev).to(ADAPTER_DTYPE).cpu()
-        places = [place for text in members for place in copies[text]]
-        repeats = torch.tensor([len(copies[text]) for text in members])
+        places = [place for row in members for place in copies[row]]
+        repeats = torch.tensor([len(copies[row]) for row in members])
         adapters[places] = deltas.repeat_interleave(repeats, dim=0)
         advance(len(places))
 
-    backbone.batcher.run(texts, train)
+    backbone.batcher.run([row.lesson for row in distinct], train)
     return adapters
 
 
 def _train_batch(
-    backbone: Backbone, rows: list[Tokens], config: CEDConfig, dev: Sequence[Tokens]
+    backbone: Backbone, rows: list[Demonstration], config: CEDConfig, dev: Sequence[Tokens]
 ) -> Tensor:
     deltas = torch.zeros(len(rows), backbone.width, device=backbone.device)
     deltas.grad = gradients = torch.zeros_like(deltas)
     optimizer = _OPTIMIZERS[config.optimizer]([deltas], lr=config.learning_rate)
-    stopping = EarlyStopping(backbone, rows, dev, config.steps) if dev else None
+    inputs, lessons = zip(*rows, strict=True)
+    stopping = EarlyStopping(backbone, inputs, dev, config.steps) if dev else None
     active = list(range(len(rows)))
     for step in range(1, config.steps + 1):
-        _, gradients[active] = backbone.gradients([rows[i] for i in active], deltas[active])
+        _, gradients[active] = backbone.gradients([lessons[i] for i in active], deltas[active])
         optimizer.step()
         if stopping and not (active := stopping.still_improving(step, deltas, active)):
             break

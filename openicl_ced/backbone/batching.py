@@ -13,7 +13,7 @@ class Batcher:
         # A CPU is at full speed with a small batch, and pays for every padding token. A GPU
         # needs a large one, and would lose more by splitting it than padding costs.
         on_cpu = device.type == "cpu"
-        self.budget = budget or {"cpu": 1024, "cuda": 16384}.get(device.type, 4096)
+        self.budget = budget or {"cpu": 1024, "cuda": 8192}.get(device.type, 4096)
         self._most_padding = 0.02 if on_cpu else 0.5
 
     def run(self, rows: Sequence[Tokens], work: Callable[[list[int]], None]) -> None:

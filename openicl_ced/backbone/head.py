@@ -50,8 +50,8 @@ def _require_same_logits(model: PreTrainedModel, head: Head, probe: dict[str, Te
     with layer.register_forward_pre_hook(feed), torch.no_grad():
         try:
             theirs = model(**probe, use_cache=False).logits.float()
-        except (TypeError, ValueError, IndexError, AttributeError) as error:
-            raise refusal(model, f"it does not run on text alone ({error})") from error
+        except (TypeError, ValueError, IndexError, AttributeError, RuntimeError) as error:
+            raise refusal(model, f"it fails on a short text in {model.dtype}: {error}") from error
         if len(fed) != 1:
             raise refusal(model, "its logits do not come from one call of its output layer")
         ours = head.cap(nn.functional.linear(fed[0], head.weight, head.bias).float())

@@ -82,7 +82,8 @@ def _twin(model: PreTrainedModel, device: torch.device, dtype: torch.dtype) -> P
     """New modules around the same weights, which are copied only to change device or dtype."""
     twins: dict[int, torch.Tensor] = {}
     for tensor in chain(model.parameters(), model.buffers()):
-        twin = tensor.detach().to(device)
+        # Autograd cannot use a tensor that was made under inference_mode, but can use its copy.
+        twin = tensor.detach().to(device, copy=tensor.is_inference())
         if isinstance(tensor, nn.Parameter):
             # Buffers keep their precision, as in from_pretrained: rotary angles need it.
             recast = tensor.dtype == model.dtype or dtype == torch.float32

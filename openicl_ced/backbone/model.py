@@ -32,7 +32,8 @@ class Backbone:
         self.width = sum(site.width for site in self.sites)
         self.encoder = TextEncoder(model, tokenizer, config.max_length)
         self.batcher = Batcher(self.device, config.batch_tokens)
-        if tokenizer.vocab_size > len(model.get_input_embeddings().weight):
+        self.vocabulary = len(model.get_input_embeddings().weight)
+        if tokenizer.vocab_size > self.vocabulary:
             raise refusal(model, "the tokenizer has more tokens than the model; is it another's?")
 
         source_ids = (5, 6, 7, 8) if model.config.is_encoder_decoder else ()

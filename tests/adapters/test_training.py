@@ -59,6 +59,15 @@ def test_the_drawn_development_set_does_not_depend_on_pool_order():
     np.testing.assert_allclose(forward, backward[:, ::-1], atol=1e-5)
 
 
+def test_an_adapters_own_input_is_no_evidence_when_it_learns_the_output_too():
+    config = CEDConfig.paper(train_on="input_and_output")
+    drawn = CEDSelector(tiny_pair(), config=config).fit(POOL, ["yes"] * 6).scores(QUERIES)
+    for index, text in enumerate(POOL):
+        others = POOL[:index] + POOL[index + 1 :]
+        alone = CEDSelector(tiny_pair(), config=config).fit([text], ["yes"], dev_texts=others)
+        np.testing.assert_allclose(drawn[:, index], alone.scores(QUERIES)[:, 0], atol=1e-3)
+
+
 def test_the_papers_recipe_on_a_pool_of_one():
     selector = CEDSelector(tiny_pair(), config=CEDConfig.paper()).fit(POOL[:1])
     assert selector.scores(POOL[:1])[0, 0] > 0

@@ -80,3 +80,10 @@ def test_auto_takes_mps_before_the_cpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     assert pick_device("auto").type == "mps"
+
+
+def test_a_token_that_the_model_lacks_is_refused_by_row():
+    model, tokenizer = tiny_pair()
+    tokenizer.add_tokens(["zebra"])
+    with pytest.raises(CEDError, match=r"row 1 of texts.*resize_token_embeddings"):
+        CEDSelector((model, tokenizer)).fit(["a horse", "a zebra"])

@@ -1,0 +1,61 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks import speed, synthetic, workloads
+from benchmarks.common import Results
+from benchmarks.rivals import PeftLoop
+from openicl_ced import CEDConfig, CEDSelector
+from tests.tiny import save_tiny
+from tests.truth import POOL, QUERIES
+
+pytestmark = pytest.mark.filterwarnings("ignore::openicl_ced.OvertrainingWarning")
+
+
+def test_the_peft_baseline_does_the_same_work(tmp_path):
+    config, model = CEDConfig(scoring="exact", steps=2), save_tiny(tmp_path)
+    loop = PeftLoop(model, config, torch.device("cpu"), "float32")
+    loop.train(POOL)
+    theirs = loop.losses(QUERIES, batch_size=2).numpy()
+    ours = CEDSelector(model, config=config, dtype="float32").fit(POOL).scores(QUERIES)
+    np.testing.assert_allclose(ours - ours[:, :1], theirs[:, :1] - theirs, atol=1e-4)
+
+
+def test_the_speed_benchmark_needs_no_openicl_with_random_weights(tmp_path, monkeypatch, capsys):
+    out = tmp_path / "speed.json"
+    flags = f"--random-weights --device cpu --dtype float32 --size 2 --repeats 1 --out {out}"
+    monkeypatch.setattr(sys, "argv", ["speed", *flags.split()])
+    for package in ("openicl", "datasets", "faiss", "sentence_transformers"):
+        monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.setattr(synthetic, "save_random_model", save_tiny)
+    monkeypatch.setattr(speed, "in_new_process", lambda function, *given: function(*given))
+    speed.main()
+
+    rows, table = json.loads(out.read_text())["rows"], capsys.readouterr().out
+    assert len(rows) == 11 and all(f"| {name} |" in table for name in rows)
+    peft, exact = rows["scoring: peft, float32"], rows["scoring: exact"]
+    assert exact["speed_up"] == peft["median"] / exact["median"]
+    assert peft["scaled_by"] == 2
+
+
+def test_workloads_are_balanced_and_development_rows_are_apart(tmp_path):
+    (tmp_path / "qa8").mkdir()
+    for name in workloads.QA8:
+        shared = {"dataset": name, "background": "word " * 99, "choices": ["a", "b"]}
+        lines = [json.dumps({**shared, "question": f"{name} {n}?"}) for n in range(128)]
+        (tmp_path / "qa8" / f"{name}.jsonl").write_text("\n".join(lines))
+    test, dev = (workloads.load(tmp_path, "qa8-short", dev=flag) for flag in (False, True))
+    assert len({*test.pool, *test.queries, *dev.pool, *dev.queries}) == 1024
+    assert [row.group for row in test.queries] == list(workloads.QA8) * 32
+    background, _, choices = test.pool[0].text.splitlines()
+    assert (background.count("word"), choices) == (70, "Choices: (A) a (B) b")
+    assert test.match([0, 1, 0, 0]) == 0.5
+
+
+def test_results_are_resumed_only_under_the_same_settings(tmp_path):
+    Results(tmp_path / "r.json", {"steps": 1}).put("picks", [3])
+    assert Results(tmp_path / "r.json", {"steps": 1}).values["picks"] == [3]
+    assert "picks" not in Results(tmp_path / "r.json", {"steps": 2}).values
