@@ -12,32 +12,36 @@ from openicl_ced.compat.repair import around, repair
 from openicl_ced.errors import InputError
 
 
-def _pairs(predictions: Sequence, references: Sequence | None) -> list[tuple[str, Any]]:
+def _pairs(predictions: Sequence, references: Sequence | None) -> list[tuple[Any, Any]]:
     if references is None:
         raise InputError("there are no references: give DatasetReader the right test_split")
     if len(predictions) != len(references) or len(predictions) == 0:
         raise InputError(
             f"cannot score {len(predictions)} predictions against {len(references)} references"
         )
-    return list(zip(map(str, predictions), references, strict=True))
+    return list(zip(predictions, references, strict=True))
 
 
-@repair("local-metrics", "evaluators score offline, and Acc ignores space around an answer")
+def _text_pairs(predictions: Sequence, references: Sequence | None) -> list[tuple[str, Any]]:
+    return [(str(said), gold) for said, gold in _pairs(predictions, references)]
+
+
+@repair("local-metrics", "evaluators score offline, and Acc compares labels by value or text")
 def _score_locally() -> None:
     @around(AccEvaluator, "score")
     def _accuracy(_: Callable, self: Any, predictions: Sequence, references: Sequence) -> dict:
         pairs = _pairs(predictions, references)
-        return {"accuracy": fmean(said.strip() == str(gold).strip() for said, gold in pairs)}
+        return {"accuracy": fmean(metrics.same_label(said, gold) for said, gold in pairs)}
 
     @around(SquadEvaluator, "score")
     def _squad(_: Callable, self: Any, predictions: Sequence, references: Sequence) -> float:
-        pairs = _pairs(predictions, references)
+        pairs = _text_pairs(predictions, references)
         # OpenICL takes only the first line as the answer.
         return 100 * fmean(metrics.squad_f1(said.partition("\n")[0], gold) for said, gold in pairs)
 
     @around(RougeEvaluator, "score")
     def _rouge(_: Callable, self: Any, predictions: Sequence, references: Sequence) -> dict:
-        pairs = _pairs(predictions, references)
+        pairs = _text_pairs(predictions, references)
         return {
             kind: fmean(metrics.rouge(said, gold, kind) for said, gold in pairs)
             for kind in metrics.ROUGE_KINDS
@@ -45,7 +49,7 @@ def _score_locally() -> None:
 
     @around(BleuEvaluator, "score")
     def _bleu(_: Callable, self: Any, predictions: Sequence, references: Sequence) -> dict:
-        return metrics.bleu(*zip(*_pairs(predictions, references), strict=True))
+        return metrics.bleu(*zip(*_text_pairs(predictions, references), strict=True))
 
 
 @repair("named-metric", "APIEvaluator loads the metric that it was given")

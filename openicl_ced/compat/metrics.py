@@ -23,6 +23,11 @@ def accepted(reference: Any) -> list[str]:
     return [str(answer) for answer in answers]
 
 
+def same_label(one: Any, other: Any) -> bool:
+    """Equal as values, as 1, 1.0 and True are; or as text, apart from the space around it."""
+    return bool(one == other) or str(one).strip() == str(other).strip()
+
+
 def squad_words(text: str) -> list[str]:
     """The words that SQuAD compares: lower case, without punctuation or articles."""
     return _ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()

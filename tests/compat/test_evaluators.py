@@ -30,6 +30,7 @@ def test_accuracy():
     assert AccEvaluator().score(said, gold) == {"accuracy": accuracy_score(gold, said)}
     score = AccEvaluator().score([" good\n", "1", "Bad", "no"], ["good", 1, "bad", "yes"])
     assert score == {"accuracy": 0.5}
+    assert AccEvaluator().score([1, 0, 2, 1], [True, False, 2.0, 0.0]) == {"accuracy": 0.75}
 
 
 def reference_f1(said, *answers):
