@@ -12,13 +12,14 @@ from openicl.utils.api_service import api_get_ppl
 from openicl_ced.compat.perplexity import prompt_losses
 from openicl_ced.compat.prompts import (
     Prompt,
-    generation_prompt,
     label_prompts,
     longest,
+    picks_and_prompts,
     picks_for,
-    require_room,
+    require_shown_labels,
 )
 from openicl_ced.compat.repair import altered, around, repair
+from openicl_ced.compat.window import WatchedModel, generation_advice, require_room
 from openicl_ced.errors import InputError
 
 
@@ -33,18 +34,12 @@ def _check_generation_prompts() -> None:
         *args: Any,
         **kwargs: Any,
     ) -> list[str]:
-        prompt = partial(
-            generation_prompt,
-            retriever,
-            ice_template=ice_template,
-            prompt_template=prompt_template,
-            answer=self.gen_field_replace_token,
-        )
-        picks = picks_for(self, retriever, lambda row, picked: [prompt(row, picked)])
+        picks, prompts = picks_and_prompts(self, retriever, ice_template, prompt_template)
         if self.model is not None:
-            for row, picked in enumerate(picks):
-                text = prompt(row, picked)
-                require_room(self.model, longest(self.tokenizer, [text]), text)
+            advice = generation_advice(self)
+            for text in prompts:
+                require_room(self.model, longest(self.tokenizer, [text]), text, advice)
+            self = altered(self, model=WatchedModel(self.model, advice))
         settled = altered(retriever, retrieve=lambda: picks)
         return original(self, settled, ice_template, prompt_template, *args, **kwargs)
 
@@ -86,8 +81,7 @@ def _classify(
     )
     picks = picks_for(self, retriever, lambda *query: [p.text for p in prompts_of(*query)])
     rows = [prompts_of(row, picked) for row, picked in enumerate(picks)]
-    if rows and len(labels) > 1 and all(len(set(prompts)) == 1 for prompts in rows):
-        raise InputError("the template does not show the label, so all labels have one prompt")
+    require_shown_labels(rows)
 
     prompts = [prompt for row in rows for prompt in row]
     losses = _losses(self, prompts, answer_only)

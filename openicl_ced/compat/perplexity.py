@@ -1,7 +1,7 @@
 """The loss by which PPLInferencer and ChannelInferencer rank labels, for either kind of model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,8 +9,9 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 
-from openicl_ced.compat.prompts import Prompt, require_room
+from openicl_ced.compat.prompts import Prompt
 from openicl_ced.compat.rendering import shared_length
+from openicl_ced.compat.window import require_room
 from openicl_ced.errors import InputError, NumericalError, require_integer
 
 
@@ -37,15 +38,11 @@ def prompt_losses(
         indices = order[start : start + batch_size]
         batch = [prompts[index] for index in indices]
         if model.config.is_encoder_decoder:
-            values = _encoder_decoder_losses(model, tokenizer, batch)
+            _, contexts = _encode(model, tokenizer, [prompt.context for prompt in batch])
+            values = decoder_losses(model, tokenizer, batch, contexts)
         else:
             values = _causal_losses(model, tokenizer, batch, answer_only)
         for index, value in zip(indices, values, strict=True):
-            if not math.isfinite(value):
-                raise NumericalError(
-                    f"the loss of the prompt that ends {prompts[index].text[-60:]!r} is {value}; "
-                    "load the model as float32 or bfloat16"
-                )
             losses[index] = value
     return losses
 
@@ -68,17 +65,28 @@ def _causal_losses(
         at = torch.tensor([at for at in counted if at], dtype=torch.long, device=logits.device)
         targets = batch["input_ids"][index].to(logits.device)[at]
         total = cross_entropy(logits[index, at - 1].float(), targets, reduction="sum")
-        losses.append(total.item() / len(counted))
+        losses.append(_finite(total, prompt) / len(counted))
     return losses
 
 
-def _encoder_decoder_losses(model: Any, tokenizer: Any, prompts: list[Prompt]) -> list[float]:
-    _, batch = _encode(model, tokenizer, [prompt.context for prompt in prompts])
+def decoder_losses(
+    model: Any, tokenizer: Any, prompts: list[Prompt], contexts: Mapping[str, Any]
+) -> list[float]:
+    """Each answer's loss per token. `contexts` are the encoder's inputs, or also its outputs."""
     _, answers = _encode(model, tokenizer, [prompt.answer.strip() for prompt in prompts])
     labels = answers["input_ids"].masked_fill(answers["attention_mask"] == 0, -100)
-    logits = model(**batch, labels=labels, use_cache=False).logits
-    pairs = zip(logits, labels.to(logits.device), strict=True)
-    return [cross_entropy(row.float(), targets).item() for row, targets in pairs]
+    logits = model(**contexts, labels=labels, use_cache=False).logits
+    rows = zip(logits, labels.to(logits.device), prompts, strict=True)
+    return [_finite(cross_entropy(row.float(), targets), prompt) for row, targets, prompt in rows]
+
+
+def _finite(loss: torch.Tensor, prompt: Prompt) -> float:
+    if not math.isfinite(value := loss.item()):
+        raise NumericalError(
+            f"the loss of the prompt that ends {prompt.text[-60:]!r} is {value}; "
+            "load the model as float32 or bfloat16"
+        )
+    return value
 
 
 def _encode(

@@ -1,7 +1,8 @@
 """The prompts that an inferencer sends for a test row, and their length."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from openicl_ced.compat.rendering import shared_opening
@@ -76,20 +77,25 @@ def longest(tokenizer: Any, texts: list[str]) -> int:
     return max(map(len, tokenizer(texts, verbose=False)["input_ids"]))
 
 
-def window_of(model: Any) -> int | None:
-    """How many tokens the model has positions for. T5 and stretched rotary ones have no end."""
-    config = model.config.get_text_config()
-    kind = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
-    return getattr(config, "max_position_embeddings", None) if kind == "default" else None
+def require_shown_labels(rows: Sequence[Collection[Prompt]]) -> None:
+    """Refuse rows of label prompts in which nothing tells the labels apart."""
+    if rows and all(len(prompts) > 1 and len(set(prompts)) == 1 for prompts in rows):
+        raise InputError("the template does not show the label, so all labels have one prompt")
 
 
-def require_room(model: Any, length: int, text: str) -> None:
-    """Refuse a prompt of `length` tokens if the model has no positions for it."""
-    if (window := window_of(model)) is not None and length > window:
-        raise InputError(
-            f"the prompt that ends {text[-60:]!r} needs {length} tokens, but the model reads "
-            f"at most {window}; wrap the retriever in FittedRetriever, or set max_model_token_num"
-        )
+def picks_and_prompts(
+    inferencer: Any, retriever: Any, ice_template: Any, prompt_template: Any
+) -> tuple[list[list[int]], list[str]]:
+    """For an inferencer that generates: each row's picks that fit, and its prompt."""
+    prompt = partial(
+        generation_prompt,
+        retriever,
+        ice_template=ice_template,
+        prompt_template=prompt_template,
+        answer=inferencer.gen_field_replace_token,
+    )
+    picks = picks_for(inferencer, retriever, lambda row, picked: [prompt(row, picked)])
+    return picks, [prompt(row, picked) for row, picked in enumerate(picks)]
 
 
 def picks_for(

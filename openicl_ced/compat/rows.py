@@ -1,6 +1,6 @@
 """Which rows a retriever is asked about, and which it may answer with."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from numbers import Integral
 from typing import Any
 
@@ -24,60 +24,92 @@ def whole_test_set(retriever: Any) -> tuple[Any, range]:
     return whole, range(retriever.accelerator.process_index, len(whole), count)
 
 
-def own_rows(retriever: Any) -> list[int] | None:
-    """Each test row's index in `index_ds` when the two hold the same rows, otherwise None.
+def own_rows(retriever: Any) -> list[list[int]]:
+    """For each test row, the rows of `index_ds` that may be that very row.
 
-    Rows are compared by their inputs, in any order. Labels are never read.
+    Labels are never read, so unless both are one Dataset, these are all rows with its inputs.
     """
+    reader, pool, queries = retriever.dataset_reader, retriever.index_ds, retriever.test_ds
+    if queries is pool:
+        return [[row] for row in range(len(pool))]
     whole, positions = whole_test_set(retriever)
-    if whole is retriever.index_ds:
-        return list(positions)
+    if not _drawn_from_same_rows(retriever, whole):
+        return [[] for _ in range(len(queries))]
 
+    offered, asked = _inputs(reader, pool, queries)
+    if whole is pool and asked == [offered[position] for position in positions]:
+        return [[position] for position in positions]
+    alike = defaultdict(list)
+    for index, inputs in enumerate(offered):
+        alike[inputs].append(index)
+    return [alike[inputs] for inputs in asked]
+
+
+def _drawn_from_same_rows(retriever: Any, whole: Any) -> bool:
+    """Separate splits may share an input by chance, and that row is a fair demonstration."""
     reader = retriever.dataset_reader
-    one_split = not isinstance(reader.dataset, dict) or (
-        retriever.index_split == retriever.test_split
-    )
-    if not one_split and len(whole) != len(retriever.index_ds):
-        return None
+    index = test = reader.dataset
+    if isinstance(reader.dataset, dict):
+        index, test = reader.dataset[retriever.index_split], reader.dataset[retriever.test_split]
+    if index is test:
+        return True
+    if len(index) == len(test):
+        offered, asked = _inputs(reader, index, test)
+        if sorted(offered) == sorted(asked):
+            return True
+    if retriever.index_ds is index and whole is test:
+        return False
+    # A script has assigned rows of its own, perhaps a part of the other side's.
+    pool, queries = map(set, _inputs(reader, retriever.index_ds, whole))
+    return queries <= pool or pool <= queries
 
-    shared = set(whole.column_names) & set(retriever.index_ds.column_names)
+
+def _inputs(reader: Any, pool: Any, queries: Any) -> tuple[list[str], list[str]]:
+    """Each row's inputs as text that can be compared. With no input in common, none are equal."""
+    shared = set(pool.column_names) & set(queries.column_names)
     columns = sorted(shared.intersection(reader.input_columns) - {reader.output_column})
     if not columns:
-        return None
-    unmatched: dict[str, deque[int]] = defaultdict(deque)
-    for index, inputs in enumerate(retriever.index_ds.select_columns(columns)):
-        unmatched[repr(inputs)].append(index)
-    matches = []
-    for inputs in whole.select_columns(columns):
-        if not (indices := unmatched[repr(inputs)]):
-            return None
-        matches.append(indices.popleft())
-    return [matches[position] for position in positions]
+        return ["pool"] * len(pool), ["query"] * len(queries)
+    offered, asked = (map(repr, rows.select_columns(columns)) for rows in (pool, queries))
+    return list(offered), list(asked)
+
+
+def require_other_rows(retriever: Any, own: list[list[int]]) -> None:
+    """Refuse an `ice_num` that the pool cannot fill without a query's `own` rows."""
+    left = len(retriever.index_ds) - max(map(len, own), default=0)
+    if retriever.ice_num > left:
+        raise InputError(
+            f"ice_num is {retriever.ice_num}, but the pool has only {left} rows besides the query "
+            "itself, which cannot be its own demonstration"
+        )
 
 
 def safe_picks(retriever: Any) -> list[list[int]]:
     """`retrieve()` as fresh, checked lists, in which no row is its own demonstration."""
-    picks = _checked(retriever)
+    return without_own_rows(retriever, checked_picks(retriever))
+
+
+def without_own_rows(retriever: Any, picks: list[list[int]]) -> list[list[int]]:
+    """`picks` with the next best in place of a query's own row, which takes a second retrieval."""
     own = own_rows(retriever)
-    if own is None or not any(row in picked for row, picked in zip(own, picks, strict=True)):
+    if all(set(rows).isdisjoint(picked) for rows, picked in zip(own, picks, strict=True)):
         return picks
 
-    if retriever.ice_num >= len(retriever.index_ds):
-        raise InputError(
-            f"ice_num is {retriever.ice_num}, but the pool has only {len(retriever.index_ds) - 1} "
-            "rows besides the query itself, which cannot be its own demonstration"
-        )
-    wider = altered(retriever, ice_num=retriever.ice_num + 1)
+    require_other_rows(retriever, own)
+    extra = max(map(len, own))
+    wider = altered(retriever, ice_num=retriever.ice_num + extra)
     if hasattr(wider, "candidate_num"):
-        wider.candidate_num += 1
-    for row, picked, more in zip(own, picks, _checked(wider), strict=True):
-        if row in picked:
-            spare = [index for index in more if index not in picked]
-            picked[:] = [index for index in picked if index != row] + spare[:1]
-    return picks
+        wider.candidate_num += extra
+    replaced = []
+    for rows, picked, more in zip(own, picks, checked_picks(wider), strict=True):
+        kept = [index for index in picked if index not in rows]
+        spare = [index for index in more if index not in picked and index not in rows]
+        replaced.append((kept + spare)[: len(picked)])
+    return replaced
 
 
-def _checked(retriever: Any) -> list[list[int]]:
+def checked_picks(retriever: Any) -> list[list[int]]:
+    """`retrieve()` as fresh lists: one for each test row, of indices that the pool has."""
     picks = [list(picked) for picked in retriever.retrieve()]
     name, pool = type(retriever).__name__, len(retriever.index_ds)
     if len(picks) != len(retriever.test_ds):

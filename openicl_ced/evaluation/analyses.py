@@ -9,7 +9,7 @@ from tqdm.auto import trange
 
 from openicl_ced.compat.rows import own_rows, safe_picks
 from openicl_ced.errors import InputError
-from openicl_ced.evaluation.answering import Local, answerer_for
+from openicl_ced.evaluation.answering import Local, answerer_for, warn_if_many_are_empty
 from openicl_ced.evaluation.files import PathLike
 from openicl_ced.evaluation.grading import Grader, Metrics, read_golds
 from openicl_ced.evaluation.oracle import Oracle
@@ -51,6 +51,11 @@ def run_oracle(
     those of `compare`, with which saved answers are shared.
     """
     require_retriever("retriever", retriever)
+    if retriever.ice_num == 0:
+        raise InputError(
+            "a retriever with ice_num=0 may have no separators to put after a demonstration; "
+            "give the oracle one that picks, such as RandomRetriever(reader)"
+        )
     answerer = answerer_for(
         inferencer, stop=stop, answers_path=answers_path, seed=seed, progress=progress
     )
@@ -62,7 +67,7 @@ def run_oracle(
         retriever, group_column=group_column, task_column=task_column, answers_column=answers_column
     )
     own = own_rows(retriever)
-    if len(pool) <= (own is not None):
+    if len(pool) <= max(map(len, own)):
         raise InputError("the pool has no demonstration to try")
     prompter = Prompter(
         retriever,
@@ -80,22 +85,34 @@ def run_oracle(
         answers_column=answers_column,
         choices=choices,
         ice_template=ice_template,
-        generates=answerer.generates,
+        labels=prompter.labels,
     )
     grader = Grader(metric, queries, golds)
 
     questions: dict[tuple[int, int], Any] = {}
     for index in trange(len(pool), desc="Writing prompts", disable=not progress):
-        picks = [[] if own and own[query] == index else [index] for query in range(len(queries))]
-        for query, question in enumerate(prompter.ask(retriever, picks).questions):
-            if picks[query]:
+        picks = [[] if index in rows else [index] for rows in own]
+        asked = prompter.ask(retriever, picks)
+        for query, question in enumerate(asked.questions):
+            if asked.picks[query]:
                 questions[query, index] = question
+            elif picks[query]:
+                raise _does_not_fit(index, query, prompter.settings["max_tokens"], cut_column)
     answers, gold_losses = answerer.answer_with_losses(
         list(questions.values()), [golds[query] for query, _ in questions]
     )
+    warn_if_many_are_empty("the oracle", answers)
 
     scores, losses = np.full((2, len(queries), len(pool)), np.nan)
     for (query, index), answer, loss in zip(questions, answers, gold_losses, strict=True):
         scores[query, index] = grader.score(query, answer.prediction)
         losses[query, index] = loss
     return Oracle(scores=scores, losses=losses, pool=pool, queries=queries)
+
+
+def _does_not_fit(index: int, query: int, limit: int, cut_column: str | None) -> InputError:
+    cure = "name a cut_column" if cut_column is None else f"cut_column={cut_column!r} is not enough"
+    return InputError(
+        f"pool row {index} does not fit before test row {query} in {limit} tokens, so it cannot "
+        f"be tried: {cure}; or else raise max_tokens, or leave the row out"
+    )

@@ -5,23 +5,19 @@ prompts of all retrievers are pooled, and only those without a saved answer reac
 """
 
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from openicl import (
-    BaseRetriever,
-    ChannelInferencer,
-    CoTInferencer,
-    GenInferencer,
-    PPLInferencer,
-)
+from openicl import ChannelInferencer, CoTInferencer, GenInferencer, PPLInferencer
 from tqdm.auto import tqdm
 
 from openicl_ced.compat.perplexity import prompt_losses
-from openicl_ced.compat.prompts import Prompt, generation_prompt, label_prompts, longest, window_of
+from openicl_ced.compat.prompts import Prompt, generation_prompt, label_prompts, longest
 from openicl_ced.compat.repair import altered
+from openicl_ced.compat.window import cues_of, room_before, window_of
 from openicl_ced.errors import InputError, require_integer
 from openicl_ced.evaluation.files import PathLike
 from openicl_ced.evaluation.fingerprint import fingerprint
@@ -37,6 +33,17 @@ class Answer(NamedTuple):
     prediction: Any
 
 
+def warn_if_many_are_empty(whose: str, answers: Sequence[Answer]) -> None:
+    """Over a tenth points to the settings, and would pass for a poor score."""
+    empty = sum(answer.prediction == "" for answer in answers)
+    if 10 * empty > len(answers):
+        warnings.warn(
+            f"{empty} of {len(answers)} answers for {whose} are empty; check stop, the limit on "
+            "new tokens, and how the prompt ends",
+            stacklevel=3,
+        )
+
+
 class Answerer(ABC):
     """Answers questions: a prompt to continue, or one prompt for each label."""
 
@@ -47,7 +54,7 @@ class Answerer(ABC):
         self.room: int | None = None  # the longest prompt that the model can take
         self.settings: dict[str, Any] = {"inferencer": type(inferencer).__name__}
 
-    def labels(self, retriever: BaseRetriever, templates: Mapping[str, Any]) -> list:
+    def labels(self, fitted: Any) -> list:
         return []
 
     def question(self, fitted: Any, row: int, picks: list[int]) -> Any:
@@ -120,12 +127,11 @@ class Writer(Local):
         super().__init__(inferencer, path, progress)
         self._generator = Generator(self.model, self.tokenizer, options, seed)
         self._stop = stop
-        self._cues = [str(cue) for cue in getattr(inferencer, "cot_list", None) or [""]]
+        self._cues = cues_of(inferencer)
         self._scope = {"generation_kwargs": options, "seed": self._generator.seed}
-        self._store(**self._scope).close()  # refuses options that cannot be part of a key
+        self._text_store(stop).close()  # refuses options that cannot be part of a key
         self.settings |= {"generation_kwargs": options, "stop": stop}
-        self._length = length
-        self.room = self._room_before(self._cues, inferencer.gen_field_replace_token)
+        self.room = room_before(inferencer, self._cues, inferencer.gen_field_replace_token)
         if self.room is not None and self.room < 1:
             raise InputError(f"max_new_tokens is {length}, which leaves no room for a prompt")
 
@@ -133,7 +139,7 @@ class Writer(Local):
         prompts = [question + self._cues[0] for question in questions]
         for step, cue in enumerate(self._cues[1:], start=1):
             thoughts = self._generate(prompts, stop=[])  # reasoning may run over many lines
-            room = self._room_before(self._cues[step:])
+            room = room_before(self.inferencer, self._cues[step:])
             prompts = [self._extend(prompt, thoughts[prompt], room) + cue for prompt in prompts]
         texts = self._generate(prompts, self._stop)
         return [Answer(prompt, texts[prompt].strip()) for prompt in prompts]
@@ -147,17 +153,14 @@ class Writer(Local):
             return dict(zip([*prompts, *batch], [*texts, *losses], strict=True))
 
         pairs = [(prompt, gold.accepted[0]) for prompt, gold in zip(questions, golds, strict=True)]
-        with self._store(**self._scope, stop=self._stop) as store:
+        with self._text_store(self._stop) as store:
             losses = self._saved(store, pairs, work)
             texts = store.get(questions)
         return [Answer(p, texts[p].strip()) for p in questions], [losses[pair] for pair in pairs]
 
-    def _room_before(self, cues: list[str], added: str = "") -> int | None:
-        """The tokens left once these cues, and what is generated after each, have their place."""
-        if (window := window_of(self.model)) is None:
-            return None
-        rounds = len(cues) - self.model.config.is_encoder_decoder  # its decoder holds the last
-        return window - len(self.tokenizer.tokenize(added + "".join(cues))) - rounds * self._length
+    def _text_store(self, stop: list[str]) -> AnswerStore:
+        # Texts are saved already cut, so the key names the rule that cut them.
+        return self._store(**self._scope, stop_after_leading_space=stop)
 
     def _extend(self, prompt: str, thought: str, room: int | None) -> str:
         # Read back, a thought can take more tokens than it was written in.
@@ -169,7 +172,7 @@ class Writer(Local):
         def work(batch: list[str]) -> dict[str, str]:
             return dict(zip(batch, self._generator.answers(batch, stop), strict=True))
 
-        with self._store(**self._scope, stop=stop) as store:
+        with self._text_store(stop) as store:
             return self._saved(store, prompts, work)
 
 
@@ -182,13 +185,9 @@ class Classifier(Local):
         super().__init__(inferencer, path, progress)
         self._is_channel = isinstance(inferencer, ChannelInferencer)
 
-    def labels(self, retriever: BaseRetriever, templates: Mapping[str, Any]) -> list:
-        if self.inferencer.labels is not None:
-            return list(self.inferencer.labels)
-        labels = retriever.get_labels(**templates)
-        # OpenICL lists a column's labels in a set's order, which would break ties by chance.
-        listed = any(isinstance(getattr(t, "template", None), dict) for t in templates.values())
-        return labels if listed else sorted(labels, key=str)
+    def labels(self, fitted: Any) -> list:
+        given = self.inferencer.labels
+        return fitted.get_labels() if given is None else list(given)
 
     def question(self, fitted: Any, row: int, picks: list[int]) -> dict[Any, Prompt]:
         prompts = label_prompts(fitted, row, picks, fitted.labels, needs_sep=self._is_channel)
@@ -205,12 +204,7 @@ class Classifier(Local):
     def answer_with_losses(
         self, questions: Sequence[dict[Any, Prompt]], golds: Sequence[Gold]
     ) -> tuple[list[Answer], list[float]]:
-        right = []
-        for question, gold in zip(questions, golds, strict=True):
-            by_text = {str(label): prompt for label, prompt in question.items()}
-            if gold.accepted[0] not in by_text:
-                raise InputError(f"the answer {gold.accepted[0]!r} is none of {list(question)}")
-            right.append(by_text[gold.accepted[0]])
+        right = [question[gold.perfect] for question, gold in zip(questions, golds, strict=True)]
         answers, losses = self.answer(questions), self._losses(right, answer_only=True)
         return answers, [losses[prompt] for prompt in right]
 

@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from openicl_ced.errors import require_choice
 from openicl_ced.evaluation import entrants
-from openicl_ced.evaluation.answering import Answer, Answerer, answerer_for
+from openicl_ced.evaluation.answering import Answer, Answerer, answerer_for, warn_if_many_are_empty
 from openicl_ced.evaluation.files import PathLike
 from openicl_ced.evaluation.grading import Grader, Metrics, read_golds
 from openicl_ced.evaluation.intervals import summarise
@@ -94,7 +94,7 @@ def compare(
         answers_column=answers_column,
         choices=choices,
         ice_template=ice_template,
-        generates=answerer.generates,
+        labels=prompter.labels,
     )
     grader = Grader(metric, queries, golds)
     built = {entrant.name: entrant for entrant in (first, *building)}
@@ -108,6 +108,8 @@ def compare(
         for name in tqdm(retrievers, "Writing prompts", delay=1, disable=not progress)
     }
     answers = _answer_together(answerer, asked)
+    for name in retrievers:
+        warn_if_many_are_empty(repr(name), answers[name])
 
     predictions = {name: [answer.prediction for answer in answers[name]] for name in retrievers}
     scores = {name: [grader.score(*p) for p in enumerate(predictions[name])] for name in retrievers}

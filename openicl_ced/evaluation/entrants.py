@@ -8,9 +8,10 @@ from typing import TypeAlias
 from datasets import Dataset
 from openicl import BaseRetriever
 
-from openicl_ced.compat.rows import safe_picks
+from openicl_ced.compat.rows import checked_picks, without_own_rows
 from openicl_ced.errors import InputError
 from openicl_ced.evaluation.reading import require_retriever
+from openicl_ced.retrievers.ced import CEDRetriever
 
 RetrieverSource: TypeAlias = BaseRetriever | Callable[[], BaseRetriever]
 
@@ -23,9 +24,13 @@ class Entrant:
 
     def select(self) -> tuple[list[list[int]], float]:
         """Its picks, best first, and all the time that they are known to have taken."""
+        retriever = self.retriever
+        cached = retriever._cached_seconds() if isinstance(retriever, CEDRetriever) else 0
+        earlier = max(cached, self.building_seconds or 0)  # a builder may itself have retrieved
         start = time.perf_counter()
-        picks = safe_picks(self.retriever)
-        seconds = time.perf_counter() - start + (self.building_seconds or 0)
+        picks = checked_picks(retriever)
+        seconds = earlier + time.perf_counter() - start
+        picks = without_own_rows(retriever, picks)  # our doing, so not the retriever's time
         return [[int(index) for index in picked] for picked in picks], seconds
 
 

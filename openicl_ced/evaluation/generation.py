@@ -6,16 +6,17 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.nn.functional import cross_entropy
 
-from openicl_ced.compat.perplexity import prompt_losses
+from openicl_ced.compat.perplexity import decoder_losses, prompt_losses
 from openicl_ced.compat.prompts import Prompt
-from openicl_ced.errors import InputError, NumericalError
+from openicl_ced.errors import InputError
 
 
 def before(stop: Sequence[str], text: str) -> str:
-    """`text` up to the first of the `stop` strings."""
-    return text[: min((text.index(end) for end in stop if end in text), default=len(text))]
+    """`text` up to the first of the `stop` strings. Space before the answer does not end it."""
+    space = len(text) - len(text.lstrip())
+    found = (text.find(end, max(space - len(end) + 1, 0)) for end in stop)
+    return text[: min((at for at in found if at >= 0), default=len(text))]
 
 
 class Generator:
@@ -43,14 +44,14 @@ class Generator:
     ) -> tuple[list[str], list[float]]:
         """Also each gold answer's loss per token. An encoder reads the prompts once for both."""
         batch = self._encode(prompts)
+        parted = [
+            Prompt(prompt, gold if prompt[-1:].isspace() else f" {gold}")
+            for prompt, gold in zip(prompts, golds, strict=True)
+        ]
         if self._is_encoder_decoder:
             batch["encoder_outputs"] = self._model.get_encoder()(**batch)
-            losses = self._decoder_losses(batch, golds)
+            losses = decoder_losses(self._model, self._tokenizer, parted, batch)
         else:
-            parted = [
-                Prompt(prompt, gold if prompt[-1].isspace() else f" {gold}")
-                for prompt, gold in zip(prompts, golds, strict=True)
-            ]
             losses = prompt_losses(
                 self._model, self._tokenizer, parted, answer_only=True, batch_size=len(parted)
             )
@@ -70,16 +71,6 @@ class Generator:
             name: batch[name].to(self._model.device) for name in ("input_ids", "attention_mask")
         }
 
-    def _decoder_losses(self, batch: dict[str, Any], golds: list[str]) -> list[float]:
-        answers = self._encode(golds)
-        labels = answers["input_ids"].masked_fill(answers["attention_mask"] == 0, -100)
-        logits = self._model(**batch, labels=labels, use_cache=False).logits
-        pairs = zip(logits, labels.to(logits.device), strict=True)
-        losses = torch.stack([cross_entropy(row.float(), targets) for row, targets in pairs])
-        if not losses.isfinite().all():
-            raise NumericalError("a gold answer's loss is not finite; load the model as float32")
-        return losses.tolist()
-
     def _generate(
         self, prompts: list[str], batch: dict[str, Any], stop: Sequence[str]
     ) -> list[str]:
@@ -89,7 +80,7 @@ class Generator:
             return [self._continuation(row, start) for row in ids.tolist()]
 
         def has_ended(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-            ended = [any(end in text for end in stop) for text in new_texts(ids)]
+            ended = [before(stop, text) != text for text in new_texts(ids)]
             return torch.tensor(ended, device=ids.device)
 
         # Ending one beam early would change which beam wins, so beams run on and are cut after.

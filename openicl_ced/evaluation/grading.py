@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 from openicl import BaseRetriever, PromptTemplate
 
+from openicl_ced.compat.metrics import same_label
 from openicl_ced.compat.rendering import shared_opening
 from openicl_ced.errors import InputError
 from openicl_ced.evaluation.choices import named_choice
 from openicl_ced.evaluation.intervals import resample
 from openicl_ced.evaluation.metrics import Gold, Metric, MetricSource, as_metric
-from openicl_ced.evaluation.reading import read_choices
+from openicl_ced.evaluation.reading import read_answers, read_choices
 from openicl_ced.evaluation.rows import Row, members_of
 
 Metrics: TypeAlias = MetricSource | Mapping[Any, MetricSource]
@@ -69,22 +71,48 @@ def read_golds(
     answers_column: str | None,
     choices: str | Sequence[str] | None,
     ice_template: PromptTemplate | None,
-    generates: bool,
+    labels: Sequence,
 ) -> list[Gold]:
+    """`labels` are those that a classifier answers with. There are none where a model writes."""
     output, golds = retriever.dataset_reader.output_column, []
     each = zip(retriever.test_ds, queries, read_choices(choices, retriever.test_ds), strict=True)
     for number, (row, query, listed) in enumerate(each):
         if not query.answers:
             raise InputError(f"test row {number} has no answer in {output!r} to be scored against")
         reference = row[output] if answers_column is None else query.answers
-        wording = _wording(ice_template, row, output) if generates else {}
-        accepted = [wording.get(answer, answer) for answer in query.answers]
-        perfect = accepted[0] if generates else row.get(output)
-        golds.append(Gold(reference, accepted, listed or list(wording.values()), perfect))
+        wording = {} if labels else _wording(ice_template, row, output)
+        says = {label: str(label) for label in labels} or wording
+        offered = listed or list(wording.values())
+
+        answers = read_answers(row, output, answers_column)
+        meant = [_label_of(answer, says, offered) for answer in answers]
+        right = [label for label in meant if label is not None]
+        # A model that writes may be held to answers of any wording, if a column gives them.
+        if says and not right and (labels or answers_column is None):
+            raise InputError(
+                f"test row {number} has the answer {answers[0]!r}, "
+                f"which is none of the labels, {list(says)}"
+            )
+        accepted = [
+            text if label is None else says[label]
+            for label, text in zip(meant, query.answers, strict=True)
+        ]
+        golds.append(Gold(reference, accepted, offered, right[0] if labels else accepted[0]))
     return golds
 
 
-def _wording(template: Any, row: Mapping[str, Any], output: str) -> dict[str, str]:
+def _label_of(answer: Any, says: Mapping[Any, str], choices: list[str]) -> Any:
+    """The label that equals `answer`, reads the same, or names the same choice; or else None."""
+    equal = (label for label in says if label == answer)
+    alike = (label for label in says if same_label(label, answer))
+    if (label := next(chain(equal, alike), None)) is not None:
+        return label
+    if not says or (choice := named_choice(str(answer), choices)) is None:
+        return None
+    return next((label for label in says if named_choice(says[label], choices) == choice), None)
+
+
+def _wording(template: Any, row: Mapping[str, Any], output: str) -> dict[Any, str]:
     """The words that demonstrations put for each label, which a model will answer in."""
     if template is None or template.selected_column_name not in (None, output):
         return {}
@@ -94,7 +122,7 @@ def _wording(template: Any, row: Mapping[str, Any], output: str) -> dict[str, st
     if len(set(texts)) < 2:
         return {}
     start = len(shared_opening(texts))
-    return {str(label): text[start:].strip() for label, text in zip(labels, texts, strict=True)}
+    return {label: text[start:].strip() for label, text in zip(labels, texts, strict=True)}
 
 
 def _can_be_chosen(gold: Gold) -> bool:

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 from openicl import BaseRetriever, PromptTemplate
 
+from openicl_ced.compat.prompts import require_shown_labels
 from openicl_ced.compat.repair import altered
 from openicl_ced.errors import InputError, require_integer
 from openicl_ced.evaluation.answering import Answerer
+from openicl_ced.evaluation.reading import require_single_outputs
 from openicl_ced.retrievers.fitted import FittedRetriever
 
 
@@ -31,6 +33,7 @@ class Prompter:
         cut_column: str | None,
         order: str,
     ) -> None:
+        require_single_outputs(retriever)
         self._answerer = answerer
         limit = _limit(answerer, max_tokens)
         tokenizer = answerer.inferencer.tokenizer if tokenizer is None else tokenizer
@@ -40,15 +43,16 @@ class Prompter:
             raise InputError("cut_column needs max_tokens, since this model states no limit")
         self.settings = {"max_tokens": limit, "cut_column": cut_column, "order": order}
 
-        templates = {"ice_template": ice_template, "prompt_template": prompt_template}
         self._fitting: dict[str, Any] = {
-            **templates,
+            "ice_template": ice_template,
+            "prompt_template": prompt_template,
             **self.settings,
             "max_tokens": limit or sys.maxsize,
             "tokenizer": _count_nothing if limit is None else tokenizer,
         }
-        self._fitting["tokenizer"] = FittedRetriever(retriever, **self._fitting).tokenizer
-        self._fitting["labels"] = answerer.labels(retriever, templates)
+        fitted = FittedRetriever(retriever, **self._fitting)
+        self.labels = answerer.labels(fitted)  # none where answers are generated
+        self._fitting |= {"tokenizer": fitted.tokenizer, "labels": self.labels}
         self._rehearse(retriever)
 
     def ask(self, retriever: BaseRetriever, retrieved: list[list[int]]) -> Asked:
@@ -58,11 +62,11 @@ class Prompter:
         return Asked([[int(index) for index in picked] for picked in picks], questions)
 
     def _rehearse(self, retriever: BaseRetriever) -> None:
-        if not self._answerer.generates and len(self._fitting["labels"]) < 2:
-            raise InputError(f"there is no choice among the labels {self._fitting['labels']}")
+        if not self._answerer.generates and len(self.labels) < 2:
+            raise InputError(f"there is no choice among the labels {self.labels}")
         questions = self.ask(retriever, [[]] * len(retriever.test_ds)).questions
-        if not self._answerer.generates and all(len(set(q.values())) == 1 for q in questions):
-            raise InputError("the template does not show the label, so all labels have one prompt")
+        if self.labels:
+            require_shown_labels([question.values() for question in questions])
         if len(retriever.index_ds):
             retriever.generate_ice([0], ice_template=self._fitting["ice_template"])
 

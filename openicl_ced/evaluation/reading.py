@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from datasets import Dataset
+from datasets import ClassLabel, Dataset, Value
 from openicl import BaseRetriever
 
 from openicl_ced.compat.rows import process_count
@@ -28,6 +28,17 @@ def require_column(setting: str, column: object, rows: Dataset) -> None:
         raise InputError(f"{setting} is {column!r}, but the rows have only {rows.column_names}")
 
 
+def require_single_outputs(retriever: BaseRetriever) -> None:
+    """A demonstration would show a list of answers as Python writes one."""
+    output = retriever.dataset_reader.output_column
+    for rows in (retriever.index_ds, retriever.test_ds):
+        if not isinstance(rows.features.get(output), Value | ClassLabel | None):
+            raise InputError(
+                f"the output column {output!r} must hold one answer a row, for a demonstration to "
+                "show; keep all accepted answers in another column, and name it as answers_column"
+            )
+
+
 def read_rows(
     retriever: BaseRetriever,
     *,
@@ -48,16 +59,21 @@ def read_rows(
     if answers_column is not None:
         require_column("answers_column", answers_column, retriever.test_ds)
 
-    def read(row: Mapping[str, Any], accepted: Any = None) -> Row:
+    def read(row: Mapping[str, Any], column: str | None = None) -> Row:
         return Row(
             text=reader.generate_input_field_prompt(row),
-            answers=_texts(accepted) or _texts(row.get(reader.output_column)),
+            answers=_texts(read_answers(row, reader.output_column, column)),
             group="all" if group_column is None else str(row[group_column]),
             task=None if task_column is None else str(row[task_column]),
         )
 
     pool = [read(row) for row in retriever.index_ds]
-    return pool, [read(row, row.get(answers_column)) for row in retriever.test_ds]
+    return pool, [read(row, answers_column) for row in retriever.test_ds]
+
+
+def read_answers(row: Mapping, output_column: str, answers_column: str | None) -> list:
+    """A row's accepted answers, as the data holds them."""
+    return _values(row.get(answers_column)) or _values(row.get(output_column))
 
 
 def read_choices(choices: str | Sequence[str] | None, rows: Dataset) -> list[list[str]]:
@@ -79,7 +95,11 @@ def _is_record(value: object) -> bool:
     return isinstance(value, Mapping) and isinstance(value.get("text"), list)
 
 
-def _texts(value: Any) -> list[str]:
+def _values(value: Any) -> list:
     value = value["text"] if _is_record(value) else value
     listed = value if isinstance(value, list | tuple) else [value]
-    return [str(text) for text in listed if text is not None]
+    return [each for each in listed if each is not None]
+
+
+def _texts(value: Any) -> list[str]:
+    return [str(each) for each in _values(value)]

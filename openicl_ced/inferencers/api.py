@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from openicl_ced.compat import apply_repairs
 from openicl_ced.compat.inference import publish
-from openicl_ced.compat.prompts import generation_prompt, picks_for
+from openicl_ced.compat.prompts import picks_and_prompts
 from openicl_ced.errors import InputError, require_integer
 from openicl_ced.inferencers.answers import AnswerStore
 from openicl_ced.inferencers.endpoint import Endpoint
@@ -95,19 +95,7 @@ class APIInferencer(BaseInferencer):
         output_json_filename: str | None = None,
     ) -> list[str]:
         """An answer for each test row, also written to a JSON file in GenInferencer's format."""
-
-        def prompt(row: int, picked: list[int]) -> str:
-            return generation_prompt(
-                retriever,
-                row,
-                picked,
-                ice_template=ice_template,
-                prompt_template=prompt_template,
-                answer=self.gen_field_replace_token,
-            )
-
-        picks = picks_for(self, retriever, lambda row, picked: [prompt(row, picked)])
-        prompts = [prompt(row, picked) for row, picked in enumerate(picks)]
+        _, prompts = picks_and_prompts(self, retriever, ice_template, prompt_template)
         results = GenInferencerOutputHandler(len(prompts), self.accelerator)
         results.save_orgin_prompts(prompts)
         for row, answer in enumerate(self.answer(prompts)):

@@ -1,7 +1,9 @@
 """CED as an OpenICL retriever."""
 
 import copy
+import time
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,7 +13,7 @@ from openicl import BaseRetriever, DatasetReader, PromptTemplate
 
 from openicl_ced.backbone.loading import ModelSource
 from openicl_ced.compat import apply_repairs
-from openicl_ced.compat.rows import own_rows
+from openicl_ced.compat.rows import own_rows, require_other_rows
 from openicl_ced.config import CEDConfig
 from openicl_ced.errors import InputError, require_integer
 from openicl_ced.selection import Selection
@@ -20,6 +22,23 @@ from openicl_ced.texts import read_texts
 
 # At import, since a script may build OpenICL's own retrievers before it builds this one.
 apply_repairs()
+
+
+@dataclass
+class _Cache:
+    """The work done for one pool and one set of queries, and the seconds that it took."""
+
+    index_ds: Dataset | None = None
+    test_ds: Dataset | None = None
+    training_seconds: float | None = None  # None until this pool is trained
+    picks: dict[int, tuple[list[Selection], float]] = field(default_factory=dict)  # by ice_num
+
+    def follow(self, index_ds: Dataset, test_ds: Dataset) -> None:
+        """Forget what no longer holds, since scripts assign other rows to a retriever."""
+        if index_ds is not self.index_ds:
+            self.training_seconds = None
+        if index_ds is not self.index_ds or test_ds is not self.test_ds:
+            self.index_ds, self.test_ds, self.picks = index_ds, test_ds, {}
 
 
 class CEDRetriever(BaseRetriever):
@@ -59,8 +78,8 @@ class CEDRetriever(BaseRetriever):
             test_split,
             accelerator,
         )
-        self._own_rows = own_rows(self)
         self._check_ice_num()
+        require_other_rows(self, own_rows(self))
         self._dev_texts = None if dev_texts is None else read_texts("dev_texts", dev_texts)
         if accelerator is not None and device == "auto":
             device = accelerator.device
@@ -71,7 +90,7 @@ class CEDRetriever(BaseRetriever):
             dtype=dtype,
             progress=progress and self.is_main_process,
         )
-        self._picks: dict[int, list[Selection]] = {}  # by ice_num, which scripts change
+        self._cache = _Cache()
 
     def retrieve(self) -> list[list[int]]:
         """Each test row's demonstrations, best first, as OpenICL trims from the end."""
@@ -80,18 +99,33 @@ class CEDRetriever(BaseRetriever):
     def selections(self) -> list[Selection]:
         """Each test row's demonstrations with their scores, best first."""
         self._check_ice_num()
-        if self.ice_num not in self._picks:
-            self._picks[self.ice_num] = self._select()
-        return copy.deepcopy(self._picks[self.ice_num])
+        self._cache.follow(self.index_ds, self.test_ds)
+        if self.ice_num not in self._cache.picks:
+            self._cache.picks[self.ice_num] = self._select()
+        selections, _ = self._cache.picks[self.ice_num]
+        return copy.deepcopy(selections)
 
-    def _select(self) -> list[Selection]:
+    def _cached_seconds(self) -> float:
+        """The time that `retrieve()` will save by earlier work, which `compare` still counts."""
+        self._cache.follow(self.index_ds, self.test_ds)
+        _, picking = self._cache.picks.get(self.ice_num, ([], 0.0))
+        training = self._cache.training_seconds if self.ice_num else None
+        return picking + (training or 0.0)
+
+    def _select(self) -> tuple[list[Selection], float]:
+        """The picks, and the seconds that they took once the pool was trained."""
         queries = read_texts("the test split", self._inputs(self.test_ds))
         if not queries or not self.ice_num:
-            return [Selection([], []) for _ in queries]
-        if not len(self._selector):
+            return [Selection([], []) for _ in queries], 0.0
+        own = own_rows(self)
+        require_other_rows(self, own)
+        if self._cache.training_seconds is None:
+            start = time.perf_counter()
             self._selector.fit(*self._pool(), dev_texts=self._dev_texts)
-        exclude = None if self._own_rows is None else [[row] for row in self._own_rows]
-        return self._selector.select(queries, self.ice_num, exclude)
+            self._cache.training_seconds = time.perf_counter() - start
+        start = time.perf_counter()
+        selections = self._selector.select(queries, self.ice_num, own)
+        return selections, time.perf_counter() - start
 
     def _inputs(self, rows: Dataset) -> list[str]:
         # A template may name the output column, or vary with it, so the label is blanked first.
@@ -121,11 +155,6 @@ class CEDRetriever(BaseRetriever):
             raise InputError("the pool is empty: the index split has no rows")
         if self.ice_num > pool:
             raise InputError(f"ice_num is {self.ice_num}, but the pool has only {pool} rows")
-        if self.ice_num == pool and self._own_rows is not None:
-            raise InputError(
-                f"ice_num is {self.ice_num}, but the pool has only {pool - 1} rows to pick from: "
-                "index and test are the same rows, and none is its own demonstration"
-            )
 
 
 def _check_reader(reader: DatasetReader, index_split: str, test_split: str) -> None:

@@ -89,7 +89,13 @@ class FittedRetriever(BaseRetriever):
 
     def retrieve(self) -> list[list[int]]:
         """Each test row's picks in prompt order. Hand them to `generate_ice` as they are."""
-        return [self._fit(row, picks) for row, picks in enumerate(safe_picks(self.retriever))]
+        inner = self.retriever
+        if self.index_ds is not inner.index_ds or self.test_ds is not inner.test_ds:
+            raise InputError(
+                "index_ds or test_ds was replaced after the retriever was wrapped; "
+                "assign the rows first, then build the FittedRetriever"
+            )
+        return [self._fit(row, picks) for row, picks in enumerate(safe_picks(inner))]
 
     def _fit(self, row: int, ranked: list[int]) -> list[int]:
         count = len(ranked)

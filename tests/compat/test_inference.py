@@ -79,6 +79,22 @@ def test_a_prompt_beyond_the_models_window_is_refused(kind, make):
         make(kind).inference(Fixed(reader, [0]), make_template())
 
 
+@pytest.mark.parametrize(("kind", "room"), [("Gen", 482), ("CoT", 452 - tokens(" think so"))])
+def test_generating_past_the_window_names_a_limit_that_works(kind, room, make):
+    retriever = Fixed(make_reader({"text": ["z" * 480], "label": ["bad"]}, ONE_ROW), [0])
+    long = {"generation_kwargs": {"max_new_tokens": 30, "min_new_tokens": 30}}
+    with pytest.raises(CEDError, match=f"past the model's 512 positions.*at most {room} "):
+        make(kind, **long).inference(retriever, make_template())
+    limited = make(kind, max_model_token_num=room, **long)
+    assert len(limited.inference(retriever, make_template())) == 1
+
+
+def test_an_answer_that_ends_early_needs_no_room_for_more(make):
+    retriever = Fixed(make_reader({"text": ["z" * 480], "label": ["bad"]}, ONE_ROW), [0])
+    ends = {"max_new_tokens": 100, "sequence_bias": [[[tiny_tokenizer().eos_token_id], 1e4]]}
+    assert make("Gen", generation_kwargs=ends).inference(retriever, make_template()) == [""]
+
+
 def test_t5_reads_past_its_tokenizers_limit_and_needs_no_sep(make, tmp_path):
     retriever = Fixed(make_reader({"text": ["z" * 600], "label": ["bad"]}, ONE_ROW), [0])
     template = make_template("</E></text> is </label>.")

@@ -30,18 +30,26 @@ def second_of(count):
     ],
 )
 def test_own_rows(test, options, expected):
-    assert own_rows(Fixed(make_reader(test=test), [], **options)) == expected
+    retriever = Fixed(make_reader(test=test), [], **options)
+    own = [[row] for row in expected] if expected else [[]] * len(retriever.test_ds)
+    assert own_rows(retriever) == own
 
 
-def test_repeated_texts_each_have_their_own_row():
-    rows = {"text": ["a", "b", "a"], "label": [0, 1, 2]}
-    assert own_rows(Fixed(make_reader(rows, rows), [])) == [0, 1, 2]
+def test_repeated_inputs_are_told_apart_only_within_one_dataset():
+    rows = {"text": ["fox", "sea", "fox", "oak"], "label": [0, 1, 2, 3]}
+    assert own_rows(Fixed(make_reader(rows, None), [])) == [[0], [1], [2], [3]]
+    reader = make_reader(rows, {key: values[::-1] for key, values in rows.items()})
+    assert own_rows(Fixed(reader, [])) == [[3], [0, 2], [1], [0, 2]]
+    picks = safe_picks(BM25Retriever(reader, ice_num=2))
+    assert sorted(picks[1]) == sorted(picks[3]) == [1, 3]
 
 
 def test_a_script_may_narrow_the_test_rows():
     retriever = Fixed(make_reader(test=None), [])
     retriever.test_ds = retriever.test_ds.select([5, 2])
-    assert own_rows(retriever) == [5, 2]
+    assert own_rows(retriever) == [[5], [2]]
+    retriever.index_ds = retriever.index_ds.select([1, 2])
+    assert own_rows(retriever) == [[], [1]]
 
 
 @pytest.mark.parametrize("kind", world.RETRIEVERS[1:])

@@ -15,6 +15,7 @@ from openicl import PPLInferencer
 from openicl_ced import APIInferencer, compare
 from openicl_ced.errors import InputError
 from openicl_ced.evaluation.fingerprint import fingerprint
+from openicl_ced.evaluation.generation import before
 from tests.evaluation import bench
 from tests.evaluation.bench import TEXT, Fixed, inferencer_of, reader_of, watch
 from tests.tiny import tiny_pair
@@ -136,9 +137,10 @@ def test_prompts_are_batched_by_length(tmp_path):
     assert lengths == sorted(lengths, reverse=True) and len(set(lengths)) > 3
 
 
-def test_generation_ends_with_the_answer(tmp_path):
+@pytest.mark.parametrize("space", [" ", "\n\n"])
+def test_generation_ends_with_the_answer(tmp_path, space):
     model, tokenizer = tiny_pair()
-    script, steps = tokenizer(" good\nand much more besides").input_ids, []
+    script, steps = tokenizer(f"{space}good\nand much more besides").input_ids, []
 
     def recite(_module, _inputs, output):
         output.logits[:, -1, script[len(steps)]] = 1e4
@@ -149,7 +151,17 @@ def test_generation_ends_with_the_answer(tmp_path):
     answered = run(inferencer_of(tmp_path, pair=(model, tokenizer), **options), metric="accuracy")
     assert answered["fixed"]["predictions"] == ["good"] * 8
     assert answered["fixed"]["score"].macro.value == 0.5
-    assert len(steps) == len(tokenizer(" good\n").input_ids)
+    assert len(steps) == len(tokenizer(f"{space}good\n").input_ids)
+
+
+def test_a_stop_that_begins_with_space_can_still_end_an_empty_answer():
+    assert before(["\nText:"], "\n\nText: next") == "\n"
+
+
+def test_many_empty_answers_bring_a_warning(tmp_path):
+    ends = {"max_new_tokens": 2, "sequence_bias": [[[1], 1e4]]}  # the end-of-text token
+    with pytest.warns(UserWarning, match="8 of 8 answers for 'a' are empty"):
+        run(inferencer_of(tmp_path, generation_kwargs=ends), {"a": Fixed(reader_of())})
 
 
 @pytest.fixture
@@ -160,7 +172,7 @@ def endpoint():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             asked.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["prompt"])
-            body = json.dumps({"choices": [{"text": f" {len(asked[-1])}\nmore"}]}).encode()
+            body = json.dumps({"choices": [{"text": f"\n\n{len(asked[-1])}\nmore"}]}).encode()
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(body)))

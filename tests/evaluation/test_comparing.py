@@ -1,6 +1,8 @@
 """compare() against plain OpenICL scripts, and its fairness."""
 
 import json
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,10 +20,11 @@ from openicl import (
     ZeroRetriever,
 )
 
-from openicl_ced import FittedRetriever, compare
+from openicl_ced import CEDRetriever, FittedRetriever, compare
 from openicl_ced.cli import demo
 from openicl_ced.errors import CEDError, InputError
 from openicl_ced.evaluation import Comparison, entrants
+from openicl_ced.retrievers import ced
 from tests.evaluation import bench
 from tests.evaluation.bench import BY_LABEL, TEXT, Fixed, inferencer_of, reader_of, rows
 
@@ -144,6 +147,65 @@ def test_selection_time_covers_building_only_where_it_can(tmp_path, monkeypatch)
     times = [(name, run.selection_seconds, run.building_timed) for name, run in result.runs.items()]
     assert times == [("late", 23, True), ("built", 3, False)]
     assert result.baseline == "late"
+
+
+def test_selection_time_counts_what_ced_did_earlier(monkeypatch):
+    monkeypatch.setattr(ced, "time", SimpleNamespace(perf_counter=count(step=100).__next__))
+    retriever = CEDRetriever(reader_of(rows(3), rows(1, 20)), model=bench.tiny_pair())
+    entrant = entrants.Entrant("ced", retriever, None)
+    retriever.retrieve()  # 100 to train, and 100 to pick
+    assert entrant.select()[1] == pytest.approx(200, abs=20)
+    retriever.ice_num = 2
+    assert entrant.select()[1] == pytest.approx(100, abs=20)
+
+
+def test_replacing_a_rows_own_pick_is_not_timed(monkeypatch):
+    class First(Fixed):
+        def retrieve(self):
+            self.picks = range(self.ice_num)
+            return super().retrieve()
+
+    first = First(DatasetReader(Dataset.from_list(rows(2)), ["text"], "label"))
+    monkeypatch.setattr(entrants, "time", SimpleNamespace(perf_counter=lambda: len(first.calls)))
+    assert entrants.Entrant("first", first, None).select() == ([[1], [0]], 1)
+
+
+def labelled(*labels):
+    return [{**row, "label": label} for row, label in zip(rows(len(labels)), labels, strict=True)]
+
+
+def test_labels_are_those_that_the_template_lists(tmp_path):
+    wording = {0: "bad", 1: "good"}
+    template = PromptTemplate(TEXT.template, bench.TOKENS, "label", wording, ice_token="</E>")
+    retrievers = {"a": Fixed(reader_of(labelled(False, True, True), labelled(True, True)))}
+    result = compare(retrievers, inferencer_of(tmp_path, PPLInferencer), ice_template=template)
+    listed = inferencer_of(tmp_path, PPLInferencer, labels=[0, 1])
+    plain = listed.inference(retrievers["a"], ice_template=template)
+    assert (result.runs["a"].predictions, result.scores["a"]) == (plain, np.mean(plain))
+
+
+def test_labels_tie_as_in_a_plain_script(tmp_path):
+    retriever = Fixed(reader_of(labelled(2, 10, 2), labelled(10, 2)))
+    inferencer = inferencer_of(tmp_path, PPLInferencer, "t5")
+    inferencer.model.lm_head.weight.data.zero_()
+    template = PromptTemplate("</E></text></label></S>x", bench.TOKENS, None, None, "</E>", "</S>")
+    result = compare({"a": retriever}, inferencer, ice_template=template)
+    assert result.runs["a"].predictions == inferencer.inference(retriever, template) == [2, 2]
+
+
+@pytest.mark.parametrize("kind", [GenInferencer, PPLInferencer])
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["good", "odd"], "row 1 has the answer 'odd', which is none of the labels"),
+        ([["good", "fine"], ["bad"]], "one answer a row.*answers_column"),
+    ],
+)
+def test_an_answer_that_cannot_be_used_is_refused_before_selection(tmp_path, kind, labels, message):
+    first = Fixed(reader_of(test=labelled(*labels)))
+    with pytest.raises(InputError, match=message):
+        compare({"a": first}, inferencer_of(tmp_path, kind), ice_template=BY_LABEL)
+    assert first.calls == []
 
 
 def test_numpy_labels_can_be_written(tmp_path):

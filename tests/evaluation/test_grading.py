@@ -17,7 +17,7 @@ from openicl_ced.evaluation.reading import read_rows
 from tests.evaluation.bench import TOKENS, Fixed, reader_of
 
 
-def grader_of(metric, rows, *, answers_column=None, choices=None, template=None, generates=True):
+def grader_of(metric, rows, *, answers_column=None, choices=None, template=None, labels=()):
     retriever = Fixed(reader_of(test=[{"text": "t", **row} for row in rows]))
     _, queries = read_rows(
         retriever, group_column=None, task_column=None, answers_column=answers_column
@@ -28,7 +28,7 @@ def grader_of(metric, rows, *, answers_column=None, choices=None, template=None,
         answers_column=answers_column,
         choices=choices,
         ice_template=template,
-        generates=generates,
+        labels=labels,
     )
     return Grader(metric, queries, golds)
 
@@ -89,12 +89,18 @@ def test_accuracy_reads_text_as_a_choice_only_where_there_are_choices():
         PromptTemplate("</text>: </label>", TOKENS, "label", {0: "awful", 1: "great"}),
     ],
 )
-def test_generated_words_count_for_the_label_that_the_template_words_so(template):
-    rows = [{"label": 1}, {"label": 0}]
+@pytest.mark.parametrize("kind", [int, bool, float, str])
+def test_generated_words_count_for_the_label_that_the_template_words_so(template, kind):
+    rows = [{"label": kind(1)}, {"label": kind(0)}]
     generated = grader_of("accuracy", rows, template=template)
     assert [generated.score(number, "Great!") for number in (0, 1)] == [1, 0]
-    scored = grader_of("accuracy", rows, template=template, generates=False)
+    scored = grader_of("accuracy", rows, template=template, labels=[0, 1])
     assert [scored.score(number, 1) for number in (0, 1)] == [1, 0]
+
+
+def test_a_label_may_be_the_letter_of_the_right_choice():
+    grader = grader_of("accuracy", [{"label": "owl"}], choices=["fox", "owl"], labels=["A", "B"])
+    assert [grader.score(0, label) for label in "AB"] == [0, 1]
 
 
 def test_bleu_is_taken_over_the_corpus_in_every_resample():
@@ -128,7 +134,7 @@ def test_a_users_evaluator_gets_labels_as_they_are():
         def score(self, predictions, references):
             return {"macro": f1_score(references, predictions, average="macro")}
 
-    grader = grader_of(MacroF1(), [{"label": 0}, {"label": 1}], generates=False)
+    grader = grader_of(MacroF1(), [{"label": 0}, {"label": 1}], labels=[0, 1])
     assert (grader.score(0, 0), grader.score(1, 0)) == (1, 0)
 
 

@@ -79,6 +79,19 @@ def test_a_row_is_not_tried_as_its_own_demonstration(tmp_path):
         oracle.rank([[1], [1], [1]])
 
 
+def test_every_demonstration_must_really_be_tried(tmp_path):
+    reader = reader_of([*rows(1), {**rows(1)[0], "text": "long " * 50}], rows(1, start=20))
+    inferencer, options = inferencer_of(tmp_path), {**OPTIONS, "max_tokens": 60}
+    calls = watch(inferencer)
+    with pytest.raises(InputError, match=r"pool row 1 does not fit.*cut_column"):
+        run_oracle(Fixed(reader), inferencer, **options)
+    with pytest.raises(InputError, match="ice_num=0"):
+        run_oracle(ZeroRetriever(reader), inferencer, **options)
+    assert calls == []
+    oracle = run_oracle(Fixed(reader), inferencer, cut_column="text", **options)
+    assert np.isfinite(oracle.losses).all()
+
+
 def test_an_inferencer_without_a_loss_is_refused(tmp_path):
     with pytest.raises(InputError, match="needs a Gen, PPL or Channel"):
         run_oracle(Fixed(reader_of()), inferencer_of(tmp_path, CoTInferencer))

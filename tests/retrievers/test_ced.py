@@ -41,6 +41,18 @@ def test_every_call_returns_fresh_lists_and_follows_ice_num():
         assert [len(set(picks)) for picks in ced.retrieve()] == [ced.ice_num] * 3
 
 
+def test_picks_follow_rows_that_a_script_assigns():
+    ced = retriever(reader(), ice_num=1)
+    first = ced.retrieve()
+    ced.test_ds = ced.test_ds.select([2, 0])
+    assert ced.retrieve() == [first[2], first[0]]
+    ced.index_ds = ced.index_ds.select([4, 1])
+    fresh = retriever(reader(ced.test_ds, ced.index_ds), ice_num=1)
+    assert ced.selections() == fresh.selections()
+    ced.test_ds = ced.index_ds.select([1, 0])
+    assert ced.retrieve() == [[0], [1]]
+
+
 @pytest.mark.parametrize("processes", [1, 2, 4])
 @pytest.mark.parametrize(
     ("source", "options"),

@@ -177,3 +177,10 @@ def test_bad_retrievers_and_tokenizer_names(tmp_path):
             FittedRetriever(retriever, tokenizer=TOKENIZER, max_tokens=100)
     with pytest.raises(CEDError, match="cannot load the tokenizer"):
         fit(100, tokenizer=tmp_path)
+
+
+def test_rows_replaced_after_wrapping_are_refused():
+    fitted = FittedRetriever(Fixed(make_reader(), [0]), tokenizer=tiny_tokenizer(), max_tokens=99)
+    fitted.retriever.test_ds = fitted.test_ds.select(range(4, -1, -1))
+    with pytest.raises(CEDError, match="assign the rows first"):
+        fitted.retrieve()
