@@ -41,7 +41,11 @@ class Prompter:
             raise InputError("max_tokens needs a tokenizer to count with, since an API has none")
         if limit is None and cut_column is not None:
             raise InputError("cut_column needs max_tokens, since this model states no limit")
-        self.settings = {"max_tokens": limit, "cut_column": cut_column, "order": order}
+        self.settings: dict[str, Any] = {
+            "max_tokens": limit,
+            "cut_column": cut_column,
+            "order": order,
+        }
 
         self._fitting: dict[str, Any] = {
             "ice_template": ice_template,
