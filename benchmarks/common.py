@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from openicl_ced import CEDSelector
-from openicl_ced.backbone.hardware import pick_dtype
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -23,9 +22,10 @@ def rescoring(selector: CEDSelector, scoring: Any) -> CEDSelector:
     return twin
 
 
-def dtype_name(dtype: str, device: torch.device) -> str:
-    """With "auto" settled, so that results say what was measured."""
-    return str(pick_dtype(dtype, device)).removeprefix("torch.")
+def working_dtype(model: str, dtype: str, device: str = "auto") -> str:
+    """What a selector makes of `dtype`, which may be "auto"."""
+    backbone = CEDSelector(model, dtype=dtype, device=device)._backbone
+    return str(backbone.dtype).removeprefix("torch.")
 
 
 def machine(device: torch.device) -> dict[str, Any]:

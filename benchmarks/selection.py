@@ -12,10 +12,9 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.common import RESULTS, Results, dtype_name, rescoring
+from benchmarks.common import RESULTS, Results, rescoring, working_dtype
 from benchmarks.rivals import topk_picks
 from openicl_ced import CEDConfig, CEDSelector
-from openicl_ced.backbone.hardware import pick_device
 from openicl_ced.selector import DEFAULT_MODEL
 
 # Exact scoring costs a model pass for every pair, so only the first queries get it.
@@ -70,7 +69,8 @@ def main() -> None:
     parser.add_argument("--learning-rate", type=float, default=defaults.learning_rate)
     parser.add_argument("--out", type=Path, default=RESULTS)
     options = parser.parse_args()
-    options.dtype = dtype_name(options.dtype, pick_device("auto"))
+    if working_dtype(options.model, options.dtype) == "float32":
+        options.dtype = "float32"  # so that the reference shares its adapters
 
     rows = [measure(name, options) for name in options.workloads]
     print("| | CED | CED, gradient | Topk | CED finds exact's best | gradient does |")

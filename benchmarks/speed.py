@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks import speed_cases as cases
 from benchmarks import synthetic, workloads
-from benchmarks.common import dtype_name, machine
+from benchmarks.common import machine, working_dtype
 from benchmarks.rivals import topk_picks
 from benchmarks.speed_kernels import gemm_peak, loss_kernels
 from benchmarks.timing import Figures, in_new_process, spread
@@ -104,7 +104,6 @@ def parse() -> argparse.Namespace:
 def main() -> None:
     options = parse()
     device = pick_device(options.device)
-    dtype = dtype_name(options.dtype, device)
     options.out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         folder, model = Path(scratch), options.model
@@ -115,9 +114,9 @@ def main() -> None:
             texts = workloads.texts(workloads.all_rows(options.data, "qa8-short"))
         if len(texts) < 10 * options.size:
             raise SystemExit(f"--size {options.size} needs ten times as many rows: {len(texts)}")
-        setup = cases.Setup(
-            model, device, dtype, options.steps, options.repeats, options.size, texts, folder
-        )
+        dtype = working_dtype(model, options.dtype, options.device)
+        counts = options.steps, options.repeats, options.size
+        setup = cases.Setup(model, device, options.dtype, dtype, *counts, texts, folder)
 
         peak, rows = gemm_peak(device, dtype), {}
         facts = machine(device) | {

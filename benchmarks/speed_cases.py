@@ -1,8 +1,9 @@
 """What the speed benchmark times. Each case runs in a process of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -18,7 +19,8 @@ from openicl_ced.backbone.sites import linear_weight
 class Setup:
     model: str
     device: torch.device
-    dtype: str
+    asked_dtype: str  # ours is given this, which may be "auto"
+    dtype: str  # what that comes to, for the rivals
     steps: int
     repeats: int
     size: int  # candidates, and queries
@@ -37,9 +39,10 @@ class Setup:
     def config(self) -> CEDConfig:
         return CEDConfig(steps=self.steps, scoring="gradient")
 
-    def selector(self) -> CEDSelector:
+    def selector(self, scoring: Any = "gradient") -> CEDSelector:
+        config = replace(self.config, scoring=scoring)
         return CEDSelector(
-            self.model, config=self.config, device=self.device, dtype=self.dtype, progress=False
+            self.model, config=config, device=self.device, dtype=self.asked_dtype, progress=False
         )
 
     def sample(self, texts: list[str], one_in: int) -> list[str]:
@@ -123,19 +126,19 @@ def ced_picks(setup: Setup) -> list[list[int]]:
         model=setup.model,
         config=setup.config,
         device=setup.device,
-        dtype=setup.dtype,
+        dtype=setup.asked_dtype,
     ).retrieve()
 
 
 def _fitted(setup: Setup, mode: str, candidates: int) -> CEDSelector:
     """With the adapters that `training` left; synthetic ones for a pool that it did not train."""
-    selector, path = setup.selector(), setup.folder / f"{candidates}.safetensors"
+    selector, path = setup.selector(mode), setup.folder / f"{candidates}.safetensors"
     if path.exists():
         selector._adapters = load_file(path)["adapters"].clone()
     else:
         empty = selector._adapters.new_empty(candidates, selector._backbone.width)
         selector._adapters = empty.uniform_(-0.01, 0.01)
-    return rescoring(selector, mode)
+    return selector
 
 
 def _selecting(setup: Setup, selector: CEDSelector, queries: list[str], scale: float) -> Figures:

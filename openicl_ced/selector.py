@@ -15,7 +15,7 @@ from openicl_ced.adapters.export import export_peft
 from openicl_ced.adapters.health import require_finite, warn_if_overtrained
 from openicl_ced.adapters.training import ADAPTER_DTYPE, Demonstration, train_adapters
 from openicl_ced.backbone.loading import ModelSource
-from openicl_ced.backbone.model import Backbone
+from openicl_ced.backbone.model import Backbone, load_referee
 from openicl_ced.backbone.tokens import Tokens
 from openicl_ced.config import CEDConfig
 from openicl_ced.errors import InputError, require_integer
@@ -51,6 +51,7 @@ class CEDSelector:
         self._config = config or CEDConfig()
         self._progress = progress
         self._backbone = Backbone(model, self._config, device, dtype)
+        self._referee = load_referee(model, self._backbone, self._config, dtype)
         self._adapters = torch.empty(0, self._backbone.width, dtype=ADAPTER_DTYPE)
         self._dev: list[Tokens] = []
 
@@ -167,10 +168,11 @@ class CEDSelector:
     def _score(
         self, rows: list[Tokens], exclusions: Sequence[Collection[int]], k: int
     ) -> Iterator[tuple[int, NDArray[np.float32]]]:
-        scorer = Scorer(self._backbone, self._adapters, self.config, k)
+        scorer = Scorer(self._backbone, self._adapters, self.config, k, self._referee)
         with self._bar("Scoring queries", len(rows) * scorer.passes_per_query, "pass") as bar:
             for position, scores in scorer.rows(rows, exclusions, bar.update):
                 yield position, scores.numpy()
+            bar.total = bar.n  # exclusions leave some passes out
 
     def _bar(self, title: str, total: int, unit: str) -> tqdm:
         return tqdm(desc=title, total=total, unit=unit, delay=1, disable=not self._progress)

@@ -21,12 +21,15 @@ def pick_device(device: str | torch.device) -> torch.device:
 
 
 def pick_dtype(
-    dtype: str, device: torch.device, preferred: torch.dtype = torch.bfloat16
+    dtype: str, device: torch.device, preferred: torch.dtype | None = None
 ) -> torch.dtype:
-    """For "auto": `preferred` where the hardware is fast at it, and float32 elsewhere."""
+    """For "auto": a low precision where the hardware is fast at it, and float32 elsewhere."""
     require_choice("dtype", dtype, ("auto", "float32", "bfloat16", "float16"))
     if dtype != "auto":
         return getattr(torch, dtype)
+    if preferred is None:
+        # Float16 rounds eight times more finely than bfloat16, and is as fast on a GPU.
+        preferred = torch.float16 if device.type == "cuda" else torch.bfloat16
     return preferred if _is_fast(preferred, device) else torch.float32
 
 

@@ -16,7 +16,7 @@ from transformers import (
 )
 
 from openicl_ced.backbone.hardware import pick_device, pick_dtype
-from openicl_ced.errors import InputError, ModelNotFoundError, UnsupportedModelError
+from openicl_ced.errors import CEDError, InputError, ModelNotFoundError, UnsupportedModelError
 
 Pair = tuple[PreTrainedModel, PreTrainedTokenizerBase]
 ModelSource = str | os.PathLike[str] | Pair
@@ -25,7 +25,7 @@ ModelSource = str | os.PathLike[str] | Pair
 def load(source: ModelSource, device: str | torch.device, dtype: str) -> Pair:
     if isinstance(source, str | os.PathLike):
         place = pick_device(device)
-        model, tokenizer = _from_name(os.fspath(source), pick_dtype(dtype, place))
+        model, tokenizer = _from_name(os.fspath(source), place, dtype)
     else:
         given, tokenizer = _checked_pair(source)
         place = given.device if device == "auto" else pick_device(device)
@@ -41,7 +41,7 @@ def refusal(model: PreTrainedModel, reason: str) -> UnsupportedModelError:
     return UnsupportedModelError(f"cannot score with {name} ({model.config.model_type}): {reason}")
 
 
-def _from_name(name: str, dtype: torch.dtype) -> Pair:
+def _from_name(name: str, device: torch.device, dtype: str) -> Pair:
     try:
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         auto = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
@@ -50,9 +50,12 @@ def _from_name(name: str, dtype: torch.dtype) -> Pair:
                 f"cannot score with {name} ({config.model_type}): "
                 "it is neither a causal nor an encoder-decoder language model"
             )
+        # T5, and models that were trained in bfloat16, can overflow float16.
+        wide = config.is_encoder_decoder or config.dtype == torch.bfloat16
+        chosen = pick_dtype(dtype, device, preferred=torch.bfloat16 if wide else None)
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        model, report = auto.from_pretrained(name, dtype=dtype, output_loading_info=True)
-    except UnsupportedModelError:
+        model, report = auto.from_pretrained(name, dtype=chosen, output_loading_info=True)
+    except CEDError:
         raise
     except Exception as error:  # the hub, safetensors and tokenizers each raise their own
         reason = str(error).strip().partition("\n")[0]

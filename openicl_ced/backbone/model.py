@@ -1,5 +1,6 @@
 """The one primitive of CED: the loss of each text in a batch, under that text's own adapter."""
 
+import os
 from collections.abc import Callable, Sequence
 
 import torch
@@ -15,6 +16,7 @@ from openicl_ced.config import CEDConfig
 from openicl_ced.kernels import token_losses
 
 Advance = Callable[[int], object]  # told how many rows were just finished
+_MOST_PARAMETERS_TO_LOAD_TWICE = 10**9
 
 
 class Backbone:
@@ -120,3 +122,19 @@ class Backbone:
             raise refusal(self.model, "a token sees later tokens or other rows; it is not causal")
         if change[1] == 0:
             raise refusal(self.model, "scaling the target modules changes nothing")
+
+
+def load_referee(
+    source: ModelSource, backbone: Backbone, config: CEDConfig, dtype: str
+) -> Backbone | None:
+    """The model again in float32, where "auto" chose bfloat16 and exact scores will decide.
+
+    Bfloat16 is good enough to train and to rank, but its noise in an exact score is as large as
+    the gap between the best two candidates.
+    """
+    ours_to_choose = dtype == "auto" and isinstance(source, str | os.PathLike)
+    needed = backbone.dtype == torch.bfloat16 and config.scoring != "gradient"
+    affordable = backbone.model.num_parameters() <= _MOST_PARAMETERS_TO_LOAD_TWICE
+    if ours_to_choose and needed and affordable:
+        return Backbone(source, config, backbone.device, "float32")
+    return None

@@ -21,16 +21,29 @@ _FEWEST_QUERIES = 32
 
 
 class Scorer:
-    """Scores queries against `adapters` [pool, width], for a choice of `k` of them."""
+    """Scores queries against `adapters` [pool, width], for a choice of `k` of them.
 
-    def __init__(self, backbone: Backbone, adapters: Tensor, config: CEDConfig, k: int = 1) -> None:
-        self._backbone, self._adapters, self._mode = backbone, adapters, config.scoring
-        shortlist = min(max(config.shortlist, k), len(adapters))
-        self._rescored = {"exact": len(adapters), "shortlist": shortlist, "gradient": 0}[self._mode]
+    A `referee` is the same model at a higher precision, and has the last word on the best few.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        adapters: Tensor,
+        config: CEDConfig,
+        k: int = 1,
+        referee: Backbone | None = None,
+    ) -> None:
+        self._backbone, self._referee = backbone, referee
+        self._adapters, self._mode = adapters, config.scoring
+        rescores = self._mode == "shortlist" or (self._mode == "exact" and referee is not None)
+        self._shortlist = min(max(config.shortlist, k), len(adapters)) if rescores else 0
 
     @property
     def passes_per_query(self) -> int:
-        return 1 + self._rescored
+        """Before exclusions. A backward pass counts with its forward pass."""
+        ranking = 1 + len(self._adapters) if self._mode == "exact" else 1
+        return ranking + self._shortlist + bool(self._shortlist and self._referee)
 
     def rows(
         self, queries: Sequence[Tokens], exclude: Sequence[Collection[int]], advance: Advance = int
@@ -55,25 +68,30 @@ class Scorer:
         self, queries: list[Tokens], allowed: Tensor, advance: Advance
     ) -> tuple[Tensor, Tensor]:
         """Scores [queries, pool], and which of them count."""
+        model = self._backbone
         if self._mode == "exact":
-            base = self._backbone.losses(queries, advance=advance)
-            return self._exact(queries, base, allowed, advance), allowed
-        base, estimates = self._first_order(queries, advance)
-        if self._mode == "gradient" or not estimates.isfinite().all():
-            return estimates, allowed
-        ranked = estimates.where(allowed, -torch.inf).argsort(dim=1, descending=True, stable=True)
-        listed = torch.zeros_like(allowed).scatter_(1, ranked[:, : self._rescored], True) & allowed
-        return self._exact(queries, base, listed, advance), listed
+            base = model.losses(queries, advance=advance)
+            scores = torch.zeros(allowed.shape)
+            scores[allowed] = self._exact(model, queries, base, allowed, advance)
+        else:
+            base, scores = self._first_order(queries, advance)
+        if not self._shortlist or not scores.isfinite().all():
+            return scores, allowed
+
+        ranked = scores.where(allowed, -torch.inf).argsort(dim=1, descending=True, stable=True)
+        listed = torch.zeros_like(allowed).scatter_(1, ranked[:, : self._shortlist], True) & allowed
+        if self._referee:
+            model, base = self._referee, self._referee.losses(queries, advance=advance)
+        scores[listed] = self._exact(model, queries, base, listed, advance)
+        return scores, listed if self._mode == "shortlist" else allowed
 
     def _exact(
-        self, queries: list[Tokens], base: Tensor, wanted: Tensor, advance: Advance
+        self, model: Backbone, queries: list[Tokens], base: Tensor, wanted: Tensor, advance: Advance
     ) -> Tensor:
+        """The scores of the `wanted` pairs, row by row."""
         query, adapter = wanted.nonzero(as_tuple=True)
         rows = [queries[i] for i in query.tolist()]
-        scores = torch.zeros(wanted.shape)
-        scores[wanted] = base[query] - self._backbone.losses(rows, self._adapters, adapter, advance)
-        advance(len(queries) * self._rescored - len(rows))
-        return scores
+        return base[query] - model.losses(rows, self._adapters, adapter, advance)
 
     def _first_order(self, queries: list[Tokens], advance: Advance) -> tuple[Tensor, Tensor]:
         """The base losses [queries], which come free, and the estimates [queries, pool]."""

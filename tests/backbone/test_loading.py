@@ -76,6 +76,15 @@ def test_auto_takes_bfloat16_only_where_it_is_fast(monkeypatch, features, expect
     assert pick_dtype("auto", torch.device("mps")) == torch.float32
 
 
+@pytest.mark.parametrize(
+    ("capability", "wide"), [((7, 5), torch.float32), ((9, 0), torch.bfloat16)]
+)
+def test_auto_on_cuda_takes_float16_unless_the_model_needs_range(monkeypatch, capability, wide):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert pick_dtype("auto", torch.device("cuda")) == torch.float16
+    assert pick_dtype("auto", torch.device("cuda"), preferred=torch.bfloat16) == wide
+
+
 def test_auto_takes_mps_before_the_cpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)

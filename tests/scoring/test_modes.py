@@ -7,7 +7,7 @@ import torch
 from openicl_ced import CEDConfig, CEDSelector
 from openicl_ced.kernels import gemm, loss, scale
 from openicl_ced.scoring import modes
-from tests.tiny import tiny_pair
+from tests.tiny import save_tiny, tiny_pair
 from tests.truth import POOL, QUERIES, scales, text_loss, with_exported_adapter
 
 pytestmark = pytest.mark.filterwarnings("ignore::openicl_ced.OvertrainingWarning")
@@ -96,6 +96,28 @@ def test_onednn_and_mkl_agree(family, monkeypatch):
 def test_low_precision_follows_float32(family, dtype):
     low, full = (fitted(family, dtype=d, scoring="gradient").scores(POOL) for d in (dtype, "auto"))
     assert np.abs(low - full).max() < 0.1 * np.abs(full).max()
+
+
+@pytest.mark.parametrize("mode", ["exact", "shortlist"])
+def test_where_auto_takes_bfloat16_the_best_few_are_scored_in_float32(mode, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    model, tokenizer = tiny_pair()
+    config = CEDConfig(scoring=mode, shortlist=3)
+    selector = CEDSelector(save_tiny(tmp_path / "model"), config=config, device="cpu").fit(POOL)
+    assert selector._backbone.dtype == torch.bfloat16
+    for query, pick in zip(QUERIES, selector.select(QUERIES, k=1), strict=True):
+        adapted = with_exported_adapter(model, selector, pick.indices[0], tmp_path)
+        expected = text_loss(model, tokenizer, query) - text_loss(adapted, tokenizer, query)
+        assert pick.scores[0] == pytest.approx(expected.item(), abs=2e-5)
+    assert np.isfinite(selector.scores(QUERIES)).sum() == 3 * {"exact": 6, "shortlist": 3}[mode]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("family", "dtype"), [("gpt2", torch.float16), ("t5", torch.bfloat16)])
+def test_auto_on_cuda(family, dtype, tmp_path):
+    selector = CEDSelector(save_tiny(tmp_path, family)).fit(POOL)
+    assert (selector._backbone.device.type, selector._backbone.dtype) == ("cuda", dtype)
+    assert [pick.indices for pick in selector.select(POOL, k=1)] == [[i] for i in range(6)]
 
 
 @pytest.mark.gpu
