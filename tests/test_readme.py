@@ -1,0 +1,13 @@
+import re
+from pathlib import Path
+
+README = Path(__file__).parents[1] / "README.md"
+
+
+def test_the_examples_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for example in re.findall(r"```python\n(.*?)```", README.read_text("utf-8"), re.DOTALL):
+        exec(example, {})
+    accuracy, selection = capsys.readouterr().out.splitlines()
+    assert accuracy.startswith("{'accuracy': ")
+    assert selection.startswith("[Selection(indices=[0], ")
