@@ -61,8 +61,14 @@ def load(data: Path, name: str, *, dev: bool = False) -> Workload:
 
 
 def _shuffled(path: Path) -> list[dict[str, Any]]:
-    with path.open(encoding="utf-8-sig") as lines:
-        records = [json.loads(line) for line in lines if line.strip()]
+    if not path.is_file():
+        raise SystemExit(f"{path} is missing; docs/selection.md describes the data folder")
+    records = []
+    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
+        try:
+            records += [json.loads(line)] if line.strip() else []
+        except ValueError as error:
+            raise SystemExit(f"line {number} of {path} is not JSON: {error}") from None
     random.Random(0).shuffle(records)
     return records
 

@@ -55,6 +55,15 @@ def test_workloads_are_balanced_and_development_rows_are_apart(tmp_path):
     assert test.match([0, 1, 0, 0]) == 0.5
 
 
+def test_a_missing_file_or_a_bad_line_is_named(tmp_path):
+    with pytest.raises(SystemExit, match=r"trec\.jsonl is missing"):
+        workloads.load(tmp_path, "trec")
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels" / "trec.jsonl").write_bytes(b'\xef\xbb\xbf{"text": "a"}\r\n\r\n# note')
+    with pytest.raises(SystemExit, match="line 3 of"):
+        workloads.load(tmp_path, "trec")
+
+
 def test_results_are_resumed_only_under_the_same_settings(tmp_path):
     Results(tmp_path / "r.json", {"steps": 1}).put("picks", [3])
     assert Results(tmp_path / "r.json", {"steps": 1}).values["picks"] == [3]
